@@ -1,0 +1,29 @@
+/* Reverse-mode gradients and mixed precision. */
+#ifndef NEURALFORGE_AUTOGRAD_H
+#define NEURALFORGE_AUTOGRAD_H
+
+#include "types.h"
+
+/* A new leaf that needs gradients, holding a copy of init. */
+NF_API nf_tensor *nf_param(nf_ctx *c, nf_tensor *init);
+
+/* 1 for a parameter and for what was computed from one in grad mode, else 0. */
+NF_API int nf_needs_grad(const nf_tensor *t);
+
+/* Adds the gradient of y to that of every parameter that y depends on. seed has y's shape and dtype; NULL means 1,
+ * and needs a y of one element. Frees what the graph saved, unless flags has NF_BACKWARD_RETAIN. */
+enum { NF_BACKWARD_RETAIN = 1 };
+NF_API nf_status nf_backward(nf_ctx *c, nf_tensor *y, nf_tensor *seed, uint32_t flags);
+
+/* A view of the parameter's gradient buffer, which never moves. Zeros before any backward. */
+NF_API nf_tensor *nf_grad(nf_ctx *c, nf_tensor *param);
+NF_API nf_status nf_zero_grad(nf_ctx *c, nf_tensor *param);
+
+/* Grad mode is on at first. Returns the previous value. */
+NF_API int nf_set_grad_enabled(nf_ctx *c, int on);
+
+/* With NF_BF16 or NF_F16, products and attention run in that dtype, norms, softmax, sums and losses give f32, and
+ * pointwise ops take mixed float dtypes. f64 is left alone. 0 turns autocast off. Returns the previous value. */
+NF_API nf_dtype nf_set_autocast(nf_ctx *c, nf_dtype dtype);
+
+#endif

@@ -1,0 +1,63 @@
+/* Contexts, errors, scopes and the log.
+ *
+ * A context holds a device, one stream, the first error, the scopes, the modes and the random generator. One thread
+ * uses it at a time, and it may move between threads from one call to the next.
+ *
+ * The first error sticks. Until it is cleared, ops return NULL and nothing is written, so a chain of calls is checked
+ * once. Queries and clean-up still work. */
+#ifndef NEURALFORGE_CONTEXT_H
+#define NEURALFORGE_CONTEXT_H
+
+#include "types.h"
+
+/* device is "cpu", "cuda", "cuda:N" or "auto" (the first GPU if one is usable, else the CPU). On failure the context
+ * holds the error, and must still be freed. NULL comes back only when the host is out of memory; every function takes
+ * that NULL and reports NF_ERR_MEMORY. */
+NF_API nf_ctx *nf_ctx_new(const char *device);
+
+/* Ends every scope. Tensors held through nf_take or nf_retain stay valid. */
+NF_API void nf_ctx_free(nf_ctx *c);
+
+/* What was chosen: "cpu" or "cuda:N". Empty if nf_ctx_new failed. */
+NF_API const char *nf_ctx_device(const nf_ctx *c);
+
+/* The sticky error, or NF_OK. Never waits. */
+NF_API nf_status nf_check(const nf_ctx *c);
+
+/* Waits for the context's work, and reports errors raised on the device. */
+NF_API nf_status nf_sync(nf_ctx *c);
+
+/* The text of the sticky error, or "". Valid until the error is cleared. */
+NF_API const char *nf_error_message(const nf_ctx *c);
+
+/* Makes the context usable again. Fails, and leaves an error in place, after a failed nf_ctx_new and after
+ * NF_ERR_DEVICE_LOST. */
+NF_API nf_status nf_clear_error(nf_ctx *c);
+
+/* A returned tensor belongs to the context's innermost scope. A root scope lasts as long as the context. */
+typedef uint64_t nf_scope;
+NF_API nf_scope nf_scope_begin(nf_ctx *c);
+
+/* Ends the scope and those inside it, releasing their tensors. keep (nullable) moves to the enclosing scope, and is
+ * returned. Keeping a tensor of an outer scope changes nothing. */
+NF_API nf_tensor *nf_scope_end(nf_ctx *c, nf_scope scope, nf_tensor *keep);
+
+/* The scope's reference becomes the caller's, who gives it up with nf_release. */
+NF_API nf_tensor *nf_take(nf_ctx *c, nf_tensor *t);
+
+/* Adds a reference for the caller. It outlives the context, and may be released on any thread. Both take NULL. */
+NF_API nf_tensor *nf_retain(nf_tensor *t);
+NF_API void nf_release(nf_tensor *t);
+
+/* Lets f32 matrix products on a GPU round their inputs to TF32. Off at first. Returns the previous value. */
+NF_API int nf_set_tf32(nf_ctx *c, int on);
+
+/* The library prints nothing unless NF_LOG is warn, info or debug, which logs to stderr. A callback replaces that for
+ * the whole process, and gets the messages up to level. It may run on any thread that calls the library, and must not
+ * call the library. NULL restores the default. */
+typedef int32_t nf_log_level;
+enum { NF_LOG_WARN = 1, NF_LOG_INFO, NF_LOG_DEBUG };
+typedef void (*nf_log_callback)(nf_log_level level, const char *message, void *user);
+NF_API void nf_set_log_callback(nf_log_callback callback, nf_log_level level, void *user);
+
+#endif

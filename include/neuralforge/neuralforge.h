@@ -1,0 +1,14 @@
+/* libneuralforge: tensors, gradients and fast NVIDIA kernels behind a C ABI. This header includes all the others. */
+#ifndef NEURALFORGE_H
+#define NEURALFORGE_H
+
+#include "autograd.h"
+#include "context.h"
+#include "device.h"
+#include "ops.h"
+#include "optim.h"
+#include "random.h"
+#include "tensor.h"
+#include "types.h"
+
+#endif

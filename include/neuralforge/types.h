@@ -1,0 +1,80 @@
+/* Handles, status codes, dtypes and the macros that spell shapes. */
+#ifndef NEURALFORGE_TYPES_H
+#define NEURALFORGE_TYPES_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define NF_VERSION_MAJOR 0
+#define NF_VERSION_MINOR 1
+#define NF_VERSION_PATCH 0
+
+#if defined(__GNUC__)
+#define NF_VISIBLE __attribute__((visibility("default")))
+#else
+#define NF_VISIBLE
+#endif
+
+#ifdef __cplusplus
+#define NF_API extern "C" NF_VISIBLE
+#else
+#define NF_API NF_VISIBLE
+#endif
+
+typedef struct nf_ctx nf_ctx;
+typedef struct nf_tensor nf_tensor;
+
+/* Later versions may add codes: treat any value but NF_OK as a failure. */
+typedef int32_t nf_status;
+enum {
+    NF_OK = 0,
+    NF_ERR_ARGUMENT = 1,    /* a NULL, an unknown flag or a value out of range */
+    NF_ERR_SHAPE = 2,       /* shapes, axes or byte counts that do not fit */
+    NF_ERR_DTYPE = 3,       /* a dtype that the op does not take, or two that differ */
+    NF_ERR_DEVICE = 4,      /* a tensor on another device than the context's */
+    NF_ERR_INDEX = 5,       /* a bad value inside a tensor of indices, targets or lengths */
+    NF_ERR_MEMORY = 6,      /* out of host or device memory */
+    NF_ERR_READ_ONLY = 7,   /* a write to a tensor that cannot be written */
+    NF_ERR_AUTOGRAD = 8,    /* a graph that is spent, changed or absent */
+    NF_ERR_UNAVAILABLE = 9, /* no such device, or its driver or a library is missing */
+    NF_ERR_COMPILE = 10,    /* a kernel did not compile */
+    NF_ERR_BACKEND = 11,    /* the driver or a vendor library refused a call */
+    NF_ERR_DEVICE_LOST = 12 /* the GPU is unusable until the process restarts */
+};
+
+typedef int32_t nf_dtype;
+enum { NF_F32 = 1, NF_F64, NF_F16, NF_BF16, NF_I32, NF_I64, NF_U8, NF_BOOL };
+
+enum { NF_MAX_DIMS = 8 };
+
+/* NF_DIMS(2, 3), NF_SCALAR and NF_ALL_AXES each expand to two arguments: a pointer and a count. */
+#ifdef __cplusplus
+extern "C++" {
+/* A temporary that lives until the end of the call in which NF_DIMS stands. */
+template <int N> struct nf_dims_list {
+    int64_t values[N];
+    const int64_t *data() const {
+        return values;
+    }
+};
+template <class... T> inline nf_dims_list<sizeof...(T)> nf_make_dims(T... values) {
+    return {{static_cast<int64_t>(values)...}};
+}
+}
+#define NF_DIMS(...) nf_make_dims(__VA_ARGS__).data(), (int)(sizeof(nf_make_dims(__VA_ARGS__)) / sizeof(int64_t))
+#else
+#define NF_DIMS(...) (const int64_t[]){__VA_ARGS__}, (int)(sizeof((const int64_t[]){__VA_ARGS__}) / sizeof(int64_t))
+#endif
+#define NF_SCALAR NULL, 0
+#define NF_ALL_AXES NULL, -1
+
+/* The version of the loaded library, as "major.minor.patch". */
+NF_API const char *nf_version(void);
+
+/* Bytes per element, or 0 for a value that is no dtype. */
+NF_API size_t nf_dtype_size(nf_dtype dtype);
+
+/* "f32", "bf16" and so on, or "invalid". */
+NF_API const char *nf_dtype_name(nf_dtype dtype);
+
+#endif

@@ -1,0 +1,56 @@
+/* Philox4x32-10 (Salmon et al., 2011), and how its words become samples. The CPU backend and the kernels both compile
+ * this file, which is why they draw the same stream. It includes nothing, because NVRTC has no system headers. */
+#ifndef NFI_BASE_PHILOX_H
+#define NFI_BASE_PHILOX_H
+
+#ifdef __CUDACC_RTC__
+#define NFI_PHILOX_FN static __device__ __forceinline__
+#else
+#define NFI_PHILOX_FN static inline
+#endif
+
+typedef struct {
+    unsigned long long seed, draw;
+} nfi_philox_key;
+
+typedef struct {
+    unsigned words[4];
+} nfi_philox_block;
+
+/* Words 4 * block to 4 * block + 3 of the key's stream. */
+NFI_PHILOX_FN nfi_philox_block nfi_philox(nfi_philox_key key, unsigned long long block) {
+    unsigned x0 = (unsigned)block, x1 = (unsigned)(block >> 32);
+    unsigned x2 = (unsigned)key.draw, x3 = (unsigned)(key.draw >> 32);
+    unsigned k0 = (unsigned)key.seed, k1 = (unsigned)(key.seed >> 32);
+    for (int round = 0; round < 10; round++) {
+        const unsigned long long first = 0xD2511F53ULL * x0, second = 0xCD9E8D57ULL * x2;
+        x0 = (unsigned)(second >> 32) ^ x1 ^ k0;
+        x1 = (unsigned)second;
+        x2 = (unsigned)(first >> 32) ^ x3 ^ k1;
+        x3 = (unsigned)first;
+        k0 += 0x9E3779B9U;
+        k1 += 0xBB67AE85U;
+    }
+    const nfi_philox_block result = {{x0, x1, x2, x3}};
+    return result;
+}
+
+/* Dropout gives element i word i of the stream. The top 31 bits are compared, so that p = 1 has a threshold too. */
+NFI_PHILOX_FN unsigned nfi_philox_threshold(double p) {
+    return (unsigned)(p * 2147483648.0);
+}
+
+NFI_PHILOX_FN int nfi_philox_keeps(unsigned word, unsigned threshold) {
+    return word >> 1 >= threshold;
+}
+
+/* One of a block's two numbers in [0, 1), of 53 bits. Elements 2i and 2i + 1 come from block i in every dtype, and are
+ * worked out in f64 and then rounded: a uniform one as fma(unit, high - low, low), and a normal one as
+ * fma(sqrt(-2 log(1 - unit 0)) * (cos, or for the odd element sin)(2 pi unit 1), deviation, mean). */
+NFI_PHILOX_FN double nfi_philox_unit(nfi_philox_block block, int which) {
+    const unsigned long long high = which ? block.words[2] : block.words[0];
+    const unsigned long long low = which ? block.words[3] : block.words[1];
+    return (double)(long long)((high << 32 | low) >> 11) * (1.0 / 9007199254740992.0);
+}
+
+#endif

@@ -1,0 +1,73 @@
+/* The interface behind which a backend lives. A backend sees only core and base. */
+#ifndef NFI_CORE_BACKEND_H
+#define NFI_CORE_BACKEND_H
+
+#include "core/op.h"
+
+#include <stdatomic.h>
+
+typedef struct nfi_backend nfi_backend;
+
+/* One per device, made by its backend, and never freed: tensors may be released as late as an atexit handler. */
+typedef struct {
+    const nfi_backend *backend;
+    char id[16];    /* "cpu" or "cuda:N" */
+    char name[256]; /* the hardware, in words */
+    atomic_size_t in_use, peak;
+} nfi_device;
+
+/* An ordered stream of work on a device; a backend embeds it first in its own struct. It belongs to one context, but
+ * lives on while any storage refers to it. */
+struct nfi_queue {
+    nfi_device *device;
+    atomic_int references; /* kept by the core */
+};
+
+/* queue_free, free, order and event_free may be called from any thread at any time, even while the queue's context is
+ * in use, after a fork, or during exit; order's error is then NULL. The others come from the context's thread. */
+struct nfi_backend {
+    const char *name;
+    int (*device_count)(void);
+
+    /* Returns a zeroed queue with its device set, or NULL with the reason. */
+    nfi_queue *(*queue_new)(int index, nfi_error *error);
+    void (*queue_free)(nfi_queue *queue);
+
+    /* bytes > 0. Memory is aligned to 64 bytes (256 on a GPU). It is freed on the queue that allocated it, in that
+     * queue's order, so it may be freed while queued work still uses it. */
+    void *(*alloc)(nfi_queue *queue, size_t bytes, nfi_error *error);
+    void (*free)(nfi_queue *queue, void *data, size_t bytes);
+    size_t (*reserved_bytes)(nfi_device *device);
+
+    /* upload returns once src may be reused. download and sync wait and report a pending fault, which stays pending
+     * until recover; download then writes nothing. */
+    nf_status (*upload)(nfi_queue *queue, void *dst, const void *src, size_t bytes, nfi_error *error);
+    nf_status (*download)(nfi_queue *queue, void *dst, const void *src, size_t bytes, nfi_error *error);
+    nf_status (*sync)(nfi_queue *queue, nfi_error *error);
+
+    /* Drops a fault that has been reported (one not yet reported stays), or fails if the device is lost. */
+    nf_status (*recover)(nfi_queue *queue, nfi_error *error);
+
+    /* Makes what is queued on `later` from now on wait for what is on `earlier` so far, on one device. NULL for a
+     * backend whose calls finish before they return. */
+    nf_status (*order)(nfi_queue *later, nfi_queue *earlier, nfi_error *error);
+
+    void *(*event_new)(nfi_device *device, nfi_error *error);
+    void (*event_free)(nfi_device *device, void *event);
+    nf_status (*event_record)(nfi_queue *queue, void *event, nfi_error *error);
+    nf_status (*event_elapsed)(nfi_device *device, void *start, void *end, double *ms, nfi_error *error);
+
+    nf_status (*run)(const nfi_call *call);
+};
+
+extern const nfi_backend nfi_cpu_backend;
+extern const nfi_backend nfi_cuda_backend; /* only with NFI_WITH_CUDA */
+
+nfi_queue *nfi_queue_retain(nfi_queue *queue);
+void nfi_queue_release(nfi_queue *queue);
+
+/* The backend's alloc and free, counted in the device's statistics. */
+void *nfi_queue_alloc(nfi_queue *queue, size_t bytes, nfi_error *error);
+void nfi_queue_dealloc(nfi_queue *queue, void *data, size_t bytes);
+
+#endif

@@ -1,0 +1,110 @@
+/* The table of primitive ops, and one call to one of them. ops.def states what each computes. */
+#ifndef NFI_CORE_OP_H
+#define NFI_CORE_OP_H
+
+#include "base/error.h"
+#include "core/view.h"
+
+#include <neuralforge/ops.h>
+
+enum { NFI_MAX_INPUTS = 9, NFI_MAX_OUTPUTS = 4, NFI_MAX_HEAD_SIZE = 256 };
+
+#define NFI_IN(index) (1u << (index))
+#define NFI_OUT(index) (1u << (NFI_MAX_INPUTS + (index)))
+
+typedef enum {
+#define NFI_POINTWISE(id, ...) NFI_OP_##id,
+#include "core/pointwise.def"
+#undef NFI_POINTWISE
+#define NFI_OP(id, ...) NFI_OP_##id,
+#include "core/ops.def"
+#undef NFI_OP
+    NFI_OP_COUNT
+} nfi_op;
+
+/* What autocast does to an op's typed inputs. It never touches f64 or integers. */
+typedef enum {
+    NFI_AUTOCAST_KEEP,        /* nothing */
+    NFI_AUTOCAST_HALF,        /* casts them to the autocast dtype */
+    NFI_AUTOCAST_FULL,        /* casts them to f32 */
+    NFI_AUTOCAST_MIXED,       /* lets their dtypes differ, since the kernel reads each in its own */
+    NFI_AUTOCAST_WIDE_RESULT, /* leaves them, and makes the result f32 */
+} nfi_autocast_rule;
+
+typedef struct {
+    const char *name;
+    unsigned required, typed, dtypes, dense, saves;
+    nfi_autocast_rule autocast;
+    const char *formula; /* NULL unless the op is pointwise */
+    int arity;           /* of a pointwise op */
+} nfi_op_info;
+
+extern const nfi_op_info nfi_ops[NFI_OP_COUNT];
+
+typedef union {
+    struct {
+        double p, q;
+    } scalars;
+    struct {
+        unsigned axes; /* bit i is axis i */
+        double divisor;
+    } reduce;
+    struct {
+        double eps;
+        bool rms;
+    } norm;
+    struct {
+        double scale, dropout;
+        bool causal, cache;
+    } attention;
+    struct {
+        double beta1, beta2, eps;
+        int64_t slots, chunks;
+    } adamw;
+    struct {
+        int axis;
+        int64_t start, step;
+    } slice;
+    int8_t axes[NF_MAX_DIMS]; /* of a permutation */
+    nf_gelu_form gelu_form;
+    double label_smoothing;
+} nfi_attrs;
+
+/* One parameter in an optimizer's step. All the buffers are dense, and aligned to 16 bytes. The parameters are cut
+ * into chunks of NFI_OPTIM_CHUNK elements, numbered through the slots in order, so that one launch can share them out. */
+enum { NFI_OPTIM_CHUNK = 4096 };
+typedef struct {
+    void *param, *grad; /* of `dtype` */
+    void *moments[2];   /* of its nfi_compute_dtype */
+    int64_t count;      /* above 0 */
+    int64_t first_chunk;
+    int64_t counter; /* its place in `steps` */
+    int32_t group, dtype;
+} nfi_optim_slot;
+
+/* A fault is a bad value found inside a tensor. The CPU reports it at once. A GPU keeps it pending until the next sync
+ * or read, and a guard says what a write to lasting state does meanwhile. */
+typedef enum { NFI_FAULT_EMBEDDING = 1, NFI_FAULT_ASSIGN_AT, NFI_FAULT_TARGET, NFI_FAULT_KV_LENGTH } nfi_fault_kind;
+typedef enum { NFI_GUARD_NONE, NFI_GUARD_SKIP, NFI_GUARD_ZERO /* writes zeros instead */ } nfi_guard;
+
+/* Words a fault, as NF_ERR_INDEX. limit is the number of rows, slices, classes or keys. */
+nf_status nfi_fail_fault(nfi_error *error, nfi_fault_kind kind, int64_t value, int64_t limit);
+
+typedef struct nfi_queue nfi_queue;
+
+typedef struct {
+    nfi_op op;
+    nfi_queue *queue;
+    nfi_error *error;
+    const nfi_view *in[NFI_MAX_INPUTS];
+    const nfi_view *out[NFI_MAX_OUTPUTS];
+    nfi_attrs attrs;
+    nfi_guard guard;
+    bool tf32;
+} nfi_call;
+
+/* The dtype in which a pointwise call computes: NF_F64 if an input is, else NF_F32 if one is a float, else NF_I64.
+ * With no inputs, the output decides. */
+nf_dtype nfi_pointwise_dtype(const nfi_call *call);
+
+#endif

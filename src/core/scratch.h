@@ -1,0 +1,34 @@
+/* Temporary memory for a backend, and ops on it, for the length of one call. Start with
+ * `nfi_scratch scratch = {.call = call};` and end with nfi_scratch_free. A failure is left in call->error. */
+#ifndef NFI_CORE_SCRATCH_H
+#define NFI_CORE_SCRATCH_H
+
+#include "core/backend.h"
+
+enum { NFI_SCRATCH_BLOCKS = 16 };
+
+typedef struct {
+    const nfi_call *call;
+    int count;
+    struct {
+        void *data;
+        size_t bytes;
+    } blocks[NFI_SCRATCH_BLOCKS];
+} nfi_scratch;
+
+/* Not NULL unless it fails, even for 0 bytes. */
+void *nfi_scratch_alloc(nfi_scratch *scratch, size_t bytes);
+
+/* Makes *view an uninitialised row-major array with the shape of `like`. */
+nf_status nfi_scratch_like(nfi_scratch *scratch, const nfi_view *like, nf_dtype dtype, nfi_view *view);
+
+/* Makes *view a row-major copy of src. */
+nf_status nfi_scratch_copy(nfi_scratch *scratch, const nfi_view *src, nf_dtype dtype, nfi_view *view);
+
+void nfi_scratch_free(nfi_scratch *scratch);
+
+/* The COPY and FILL ops, on the queue of the call in progress. Empty views are fine. */
+nf_status nfi_call_copy(const nfi_call *call, const nfi_view *dst, const nfi_view *src);
+nf_status nfi_call_fill(const nfi_call *call, const nfi_view *dst, double value);
+
+#endif

@@ -1,0 +1,36 @@
+/* The launchers, one for each family of ops in core/ops.def. They run with the queue's device current. */
+#ifndef NFI_CUDA_FAMILIES_H
+#define NFI_CUDA_FAMILIES_H
+
+#include "core/op.h"
+
+nf_status nfi_cuda_pointwise(const nfi_call *call);
+nf_status nfi_cuda_reduce(const nfi_call *call);
+nf_status nfi_cuda_softmax(const nfi_call *call);
+nf_status nfi_cuda_softmax_backward(const nfi_call *call);
+nf_status nfi_cuda_matmul(const nfi_call *call);
+nf_status nfi_cuda_linear_gelu(const nfi_call *call);
+nf_status nfi_cuda_gelu_bias_backward(const nfi_call *call);
+nf_status nfi_cuda_norm(const nfi_call *call);
+nf_status nfi_cuda_norm_backward(const nfi_call *call);
+nf_status nfi_cuda_attention(const nfi_call *call);
+nf_status nfi_cuda_attention_backward(const nfi_call *call);
+nf_status nfi_cuda_cross_entropy(const nfi_call *call);
+nf_status nfi_cuda_cross_entropy_backward(const nfi_call *call);
+nf_status nfi_cuda_embedding(const nfi_call *call);
+nf_status nfi_cuda_embedding_backward(const nfi_call *call);
+nf_status nfi_cuda_assign_at(const nfi_call *call);
+nf_status nfi_cuda_arange(const nfi_call *call);
+nf_status nfi_cuda_random_key(const nfi_call *call);
+nf_status nfi_cuda_sample(const nfi_call *call); /* UNIFORM and NORMAL */
+nf_status nfi_cuda_dropout(const nfi_call *call);
+nf_status nfi_cuda_adamw(const nfi_call *call);
+
+/* The Hopper kernels. Each `refusal` gives NULL if its kernel takes the call, and otherwise the reason, for the log. */
+const char *nfi_cuda_attention_hopper_refusal(const nfi_call *call); /* for either direction */
+nf_status nfi_cuda_attention_hopper(const nfi_call *call);
+nf_status nfi_cuda_attention_hopper_backward(const nfi_call *call);
+const char *nfi_cuda_linear_gelu_hopper_refusal(const nfi_call *call);
+nf_status nfi_cuda_linear_gelu_hopper(const nfi_call *call);
+
+#endif
