@@ -1,0 +1,32 @@
+# Language level, warnings and sanitizers, for every target of this project and none of a parent's.
+if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")
+    message(FATAL_ERROR "libneuralforge builds on Linux only, and this is ${CMAKE_SYSTEM_NAME}")
+endif()
+
+get_property(nf_multi_config GLOBAL PROPERTY GENERATOR_IS_MULTI_CONFIG)
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT nf_multi_config)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "Debug, Release, RelWithDebInfo or MinSizeRel" FORCE)
+endif()
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(-Wall -Wextra)
+
+# Integer tensors wrap on overflow. The two math flags let loops vectorise without changing any value, which
+# -ffast-math would: NaN and infinity must propagate.
+add_compile_options(-fwrapv -fno-math-errno -fno-trapping-math)
+
+if(NF_WERROR)
+    add_compile_options(-Werror)
+endif()
+
+set(NF_SANITIZE_FLAGS "")
+if(NF_SANITIZE)
+    set(NF_SANITIZE_FLAGS -fsanitize=address,undefined)
+    add_compile_options(${NF_SANITIZE_FLAGS} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+    add_link_options(${NF_SANITIZE_FLAGS})
+endif()

@@ -1,0 +1,48 @@
+# Headers, both libraries, a CMake package and neuralforge.pc. The installed tree can be moved as a whole.
+include(CMakePackageConfigHelpers)
+
+set(nf_package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/neuralforge)
+set(nf_pkgconfig_dir ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+
+install(TARGETS neuralforge neuralforge_static EXPORT neuralforge)
+install(DIRECTORY include/neuralforge TYPE INCLUDE)
+install(FILES LICENSE TYPE DOC)
+
+install(EXPORT neuralforge NAMESPACE neuralforge:: FILE neuralforgeConfig.cmake DESTINATION ${nf_package_dir})
+write_basic_package_version_file(neuralforgeConfigVersion.cmake COMPATIBILITY SameMajorVersion)
+install(FILES ${PROJECT_BINARY_DIR}/neuralforgeConfigVersion.cmake DESTINATION ${nf_package_dir})
+
+# Spells a list of libraries as linker flags.
+function(nf_linker_flags result)
+    set(flags "")
+    foreach(item IN LISTS ARGN)
+        if(IS_ABSOLUTE ${item})
+            cmake_path(GET item PARENT_PATH folder)
+            cmake_path(GET item FILENAME name)
+            if(NOT folder IN_LIST CMAKE_C_IMPLICIT_LINK_DIRECTORIES)
+                list(APPEND flags -L${folder})
+            endif()
+            if(name MATCHES "^lib(.+)\\.so$")
+                list(APPEND flags -l${CMAKE_MATCH_1})
+            else()
+                list(APPEND flags -l:${name})
+            endif()
+        elseif(item MATCHES "^-")
+            list(APPEND flags ${item})
+        else()
+            list(APPEND flags -l${item})
+        endif()
+    endforeach()
+    list(JOIN flags " " flags)
+    set(${result} ${flags} PARENT_SCOPE)
+endfunction()
+
+nf_linker_flags(NF_PC_PRIVATE_LIBS ${NF_LINK_LIBRARIES})
+file(RELATIVE_PATH NF_PC_PREFIX ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_PREFIX}/)
+string(REGEX REPLACE "/$" "" NF_PC_PREFIX ${NF_PC_PREFIX})
+foreach(kind LIBDIR INCLUDEDIR)
+    set(NF_PC_${kind} "\${prefix}")
+    cmake_path(APPEND NF_PC_${kind} ${CMAKE_INSTALL_${kind}}) # An absolute folder replaces the prefix.
+endforeach()
+configure_file(cmake/neuralforge.pc.in neuralforge.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/neuralforge.pc DESTINATION ${nf_pkgconfig_dir})
