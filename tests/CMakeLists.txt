@@ -1,0 +1,114 @@
+# Every *_test.c in this folder is a program. One that takes a device is registered as NAME.cpu and NAME.cuda.
+
+find_path(NF_CMOCKA_INCLUDE_DIR cmocka.h REQUIRED)
+find_library(NF_CMOCKA_LIBRARY cmocka REQUIRED)
+find_path(NF_JANSSON_INCLUDE_DIR jansson.h REQUIRED)
+find_library(NF_JANSSON_LIBRARY jansson REQUIRED)
+find_package(Threads REQUIRED)
+
+set(NF_TEST_CACHE_DIR "${CMAKE_CURRENT_BINARY_DIR}/kernel-cache")
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.c harness/*.c)
+add_library(nf_test_support STATIC ${support_sources})
+target_include_directories(nf_test_support PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/src")
+target_include_directories(nf_test_support SYSTEM PUBLIC "${NF_CMOCKA_INCLUDE_DIR}" "${NF_JANSSON_INCLUDE_DIR}")
+target_compile_definitions(nf_test_support PUBLIC _GNU_SOURCE NF_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
+target_link_libraries(nf_test_support
+    PUBLIC neuralforge_static "${NF_CMOCKA_LIBRARY}" "${NF_JANSSON_LIBRARY}" Threads::Threads m)
+
+# nf_add_test(NAME [SOURCES file...] [PROGRAM target] [GPU] [ARGS arg...] [ENVIRONMENT A=B...] [LABELS label...]
+#             [TIMEOUT seconds])
+# Registers a test, which may exit with 77 to be skipped. It runs PROGRAM if that is given, and otherwise the target
+# NAME_test, built from SOURCES (by default NAME_test.c) and linked with nf_test_support. GPU adds the label gpu.
+function(nf_add_test name)
+    cmake_parse_arguments(PARSE_ARGV 1 test "GPU" "PROGRAM;TIMEOUT" "SOURCES;ARGS;ENVIRONMENT;LABELS")
+    if(NOT test_PROGRAM)
+        set(test_PROGRAM ${name}_test)
+        if(NOT test_SOURCES)
+            set(test_SOURCES ${name}_test.c)
+        endif()
+        nf_add_test_program(${test_PROGRAM} ${test_SOURCES})
+    endif()
+    if(NOT test_TIMEOUT)
+        set(test_TIMEOUT 300)
+    endif()
+    if(test_GPU)
+        list(APPEND test_LABELS gpu)
+    endif()
+    # ctest runs tests side by side, so each keeps to two threads, which sleep when idle.
+    set(environment "NF_CACHE_DIR=${NF_TEST_CACHE_DIR}" OMP_NUM_THREADS=2 OMP_WAIT_POLICY=passive
+        OPENBLAS_NUM_THREADS=1 ${test_ENVIRONMENT})
+    add_test(NAME ${name} COMMAND ${test_PROGRAM} ${test_ARGS})
+    set_tests_properties(${name} PROPERTIES
+        SKIP_RETURN_CODE 77 TIMEOUT ${test_TIMEOUT} LABELS "${test_LABELS}" ENVIRONMENT "${environment}")
+endfunction()
+
+function(nf_add_test_program target)
+    add_executable(${target} ${ARGN})
+    target_link_libraries(${target} PRIVATE nf_test_support)
+endfunction()
+
+# Compiling kernels takes most of a GPU run, so a family is cut into shards that compile side by side.
+function(nf_add_gpu_shards name program shards)
+    foreach(shard RANGE 1 ${shards})
+        set(suffix "")
+        if(shards GREATER 1)
+            set(suffix ".${shard}")
+        endif()
+        nf_add_test(${name}${suffix} PROGRAM ${program} GPU ARGS cuda --shard=${shard}/${shards} --timeout=40 ${ARGN})
+        set_tests_properties(${name}${suffix} PROPERTIES COST ${shards}) # the longest families start first
+    endforeach()
+endfunction()
+
+set(shards_attention 12)
+set(shards_norm 8)
+set(shards_pointwise 6)
+set(shards_reduce 6)
+set(shards_linear_gelu 4)
+set(shards_cross_entropy 2)
+set(shards_softmax 2)
+set(shards_matmul 2)
+set(shards_view 2)
+
+file(GLOB test_sources CONFIGURE_DEPENDS *_test.c)
+foreach(source IN LISTS test_sources)
+    get_filename_component(program "${source}" NAME_WE)
+    string(REGEX REPLACE "_test$" "" name ${program})
+    nf_add_test_program(${program} "${source}")
+    file(STRINGS "${source}" runner REGEX "return (run_cases|RUN_ON_DEVICE)")
+    if(NOT runner)
+        nf_add_test(${name} PROGRAM ${program})
+        continue()
+    endif()
+    nf_add_test(${name}.cpu PROGRAM ${program} ARGS cpu)
+    if(DEFINED shards_${name})
+        nf_add_gpu_shards(${name}.cuda ${program} ${shards_${name}})
+    elseif(name STREQUAL "large")
+        nf_add_test(${name}.cuda PROGRAM ${program} GPU ARGS cuda LABELS large)
+    else()
+        nf_add_test(${name}.cuda PROGRAM ${program} GPU ARGS cuda)
+    endif()
+endforeach()
+
+# The kernels of older cards, forced. The tiers differ only in the half types, both of which the filter f16 matches.
+foreach(name attention linear_gelu)
+    if(TARGET ${name}_test)
+        math(EXPR shards "${shards_${name}} / 2")
+        foreach(tier mma portable)
+            nf_add_gpu_shards(${name}.cuda.${tier} ${name}_test ${shards} f16 ENVIRONMENT NF_KERNELS=${tier})
+        endforeach()
+    endif()
+endforeach()
+
+# Each public header must compile by itself, as strict C and, where there is a compiler for it, as C++.
+find_program(NF_TEST_CXX NAMES c++ g++ clang++)
+file(GLOB public_headers CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/include/neuralforge/*.h")
+set(strict -pedantic -Wall -Wextra -Werror -fsyntax-only)
+add_test(NAME headers.c COMMAND "${CMAKE_C_COMPILER}" -std=c11 ${strict} -x c ${public_headers})
+if(NF_TEST_CXX)
+    add_test(NAME headers.cxx COMMAND "${NF_TEST_CXX}" -std=c++11 ${strict} -x c++ ${public_headers})
+endif()
+
+if(NF_WITH_CUDA AND EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/cuda/CMakeLists.txt")
+    add_subdirectory(cuda)
+endif()
