@@ -46,19 +46,19 @@ template <int LANES = WARP, class T> DEVICE T warp_max(T value) {
     return warp_reduce<LANES>(value, Larger{});
 }
 
-// Over each team of TEAM consecutive threads: a power of two up to a warp, or whole warps. The whole block must call
+// Over each team of MEMBERS consecutive threads: a power of two up to a warp, or whole warps. The whole block must call
 // it, and every thread gets its team's result. `slots` is shared memory for one value from each of the block's warps.
 // There is just one barrier here, so another must pass before the same slots are used again: alternate between two.
-template <int TEAM, class T, class Op> DEVICE T team_reduce(T value, Op op, T *slots) {
-    if constexpr (TEAM <= WARP) {
-        return warp_reduce<TEAM>(value, op);
+template <int MEMBERS, class T, class Op> DEVICE T team_reduce(T value, Op op, T *slots) {
+    if constexpr (MEMBERS <= WARP) {
+        return warp_reduce<MEMBERS>(value, op);
     } else {
-        constexpr int WARPS = TEAM / WARP;
+        constexpr int WARPS = MEMBERS / WARP;
         value = warp_reduce(value, op);
         if (threadIdx.x % WARP == 0)
             slots[threadIdx.x / WARP] = value;
         __syncthreads();
-        slots += threadIdx.x / TEAM * WARPS;
+        slots += threadIdx.x / MEMBERS * WARPS;
         if constexpr (WARPS > 8 && (WARPS & (WARPS - 1)) == 0)
             return warp_reduce<WARPS>(slots[threadIdx.x % WARPS], op);
         value = slots[0];
@@ -69,10 +69,10 @@ template <int TEAM, class T, class Op> DEVICE T team_reduce(T value, Op op, T *s
     }
 }
 
-// Over a block of THREADS threads. It may be called any number of times, at the price of a second barrier.
-template <int THREADS, class T, class Op> DEVICE T block_reduce(T value, Op op) {
-    __shared__ T slots[(THREADS + WARP - 1) / WARP];
-    value = team_reduce<THREADS>(value, op, slots);
+// Over a block of BLOCK threads. It may be called any number of times, at the price of a second barrier.
+template <int BLOCK, class T, class Op> DEVICE T block_reduce(T value, Op op) {
+    __shared__ T slots[(BLOCK + WARP - 1) / WARP];
+    value = team_reduce<BLOCK>(value, op, slots);
     __syncthreads();
     return value;
 }
