@@ -10,9 +10,8 @@ find_package(Threads REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS C)
 
 # Found by name, since FindBLAS may settle on a reference BLAS that is many times slower.
-set(nf_openblas_folders openblas-pthread openblas-openmp openblas)
-find_library(NF_OPENBLAS_LIBRARY openblas PATH_SUFFIXES ${nf_openblas_folders})
-find_path(NF_OPENBLAS_INCLUDE_DIR cblas.h PATH_SUFFIXES ${nf_openblas_folders})
+find_library(NF_OPENBLAS_LIBRARY openblas)
+find_path(NF_OPENBLAS_INCLUDE_DIR cblas.h PATH_SUFFIXES openblas-pthread openblas-openmp openblas)
 if(NOT NF_OPENBLAS_LIBRARY OR NOT NF_OPENBLAS_INCLUDE_DIR)
     message(FATAL_ERROR "OpenBLAS was not found. Install it (libopenblas-dev on Debian and Ubuntu), "
                         "or add its prefix to CMAKE_PREFIX_PATH.")
