@@ -1,0 +1,155 @@
+/* The CPU backend: the oracle for the others, and the benchmarks' baseline. Every call finishes before it returns, so
+ * no fault is ever pending and no guard ever applies. */
+#include "cpu/memory.h"
+#include "cpu/ops.h"
+#include "cpu/parallel.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+static nfi_device host = {.backend = &nfi_cpu_backend, .id = "cpu"};
+
+/* Leaves `model` alone where the kernel gives no name, as on most Arm machines. */
+static void read_model(char model[static 128]) {
+    FILE *file = fopen("/proc/cpuinfo", "re");
+    if (!file)
+        return;
+    char line[256];
+    while (fgets(line, sizeof line, file))
+        if (sscanf(line, "model name : %127[^\n]", model) == 1)
+            break;
+    (void)fclose(file);
+}
+
+static void name_host(void) {
+    char model[128] = "CPU";
+    read_model(model);
+    const int threads = nfi_cpu_threads();
+    (void)snprintf(host.name, sizeof host.name, "%s (%d thread%s)", model, threads, threads == 1 ? "" : "s");
+}
+
+static int device_count(void) {
+    return 1;
+}
+
+static void *zeroed(size_t bytes, const char *what, nfi_error *error) {
+    void *data = calloc(1, bytes);
+    if (!data)
+        nfi_fail(error, NF_ERR_MEMORY, "out of host memory for %s; free some tensors and try again", what);
+    return data;
+}
+
+static nfi_queue *queue_new(int index, nfi_error *error) {
+    static pthread_once_t named = PTHREAD_ONCE_INIT;
+    if (index != 0) {
+        nfi_fail(error, NF_ERR_UNAVAILABLE, "there is no CPU device %d; use \"cpu\"", index);
+        return NULL;
+    }
+    pthread_once(&named, name_host);
+    nfi_queue *queue = zeroed(sizeof *queue, "a context", error);
+    if (queue)
+        queue->device = &host;
+    return queue;
+}
+
+static void queue_free(nfi_queue *queue) {
+    free(queue);
+}
+
+static nf_status transfer(nfi_queue *queue, void *dst, const void *src, size_t bytes, nfi_error *error) {
+    (void)queue, (void)error;
+    if (bytes)
+        memcpy(dst, src, bytes);
+    return NF_OK;
+}
+
+static nf_status nothing_pending(nfi_queue *queue, nfi_error *error) {
+    (void)queue, (void)error;
+    return NF_OK;
+}
+
+static void *event_new(nfi_device *device, nfi_error *error) {
+    (void)device;
+    return zeroed(sizeof(struct timespec), "an event", error);
+}
+
+static void event_free(nfi_device *device, void *event) {
+    (void)device;
+    free(event);
+}
+
+static nf_status event_record(nfi_queue *queue, void *event, nfi_error *error) {
+    (void)queue;
+    if (clock_gettime(CLOCK_MONOTONIC, event) != 0)
+        return nfi_fail(error, NF_ERR_BACKEND, "event_record: this system has no monotonic clock");
+    return NF_OK;
+}
+
+static nf_status event_elapsed(nfi_device *device, void *start, void *end, double *ms, nfi_error *error) {
+    (void)device, (void)error;
+    const struct timespec *from = start, *to = end;
+    *ms = (double)(to->tv_sec - from->tv_sec) * 1e3 + (double)(to->tv_nsec - from->tv_nsec) * 1e-6;
+    return NF_OK;
+}
+
+static const struct {
+    nfi_cpu_op *run;
+    bool widened;
+} ops[NFI_OP_COUNT] = {
+#define NFI_POINTWISE(id, ...) [NFI_OP_##id] = {nfi_cpu_pointwise, false},
+#include "core/pointwise.def"
+#undef NFI_POINTWISE
+    [NFI_OP_SUM] = {nfi_cpu_reduce, false},
+    [NFI_OP_MAX] = {nfi_cpu_reduce, false},
+    [NFI_OP_ARGMAX] = {nfi_cpu_reduce, false},
+    [NFI_OP_SOFTMAX] = {nfi_cpu_softmax, true},
+    [NFI_OP_SOFTMAX_BACKWARD] = {nfi_cpu_softmax_backward, true},
+    [NFI_OP_MATMUL] = {nfi_cpu_matmul, true},
+    [NFI_OP_LINEAR_GELU] = {nfi_cpu_linear_gelu, true},
+    [NFI_OP_GELU_BIAS_BACKWARD] = {nfi_cpu_gelu_bias_backward, true},
+    [NFI_OP_NORM] = {nfi_cpu_norm, true},
+    [NFI_OP_ADD_NORM] = {nfi_cpu_add_norm, false},
+    [NFI_OP_NORM_BACKWARD] = {nfi_cpu_norm_backward, true},
+    [NFI_OP_ATTENTION] = {nfi_cpu_attention, true},
+    [NFI_OP_ATTENTION_BACKWARD] = {nfi_cpu_attention_backward, true},
+    [NFI_OP_CROSS_ENTROPY] = {nfi_cpu_cross_entropy, true},
+    [NFI_OP_CROSS_ENTROPY_BACKWARD] = {nfi_cpu_cross_entropy_backward, true},
+    [NFI_OP_EMBEDDING] = {nfi_cpu_embedding, false},
+    [NFI_OP_EMBEDDING_BACKWARD] = {nfi_cpu_embedding_backward, true},
+    [NFI_OP_ASSIGN_AT] = {nfi_cpu_assign_at, false},
+    [NFI_OP_ARANGE] = {nfi_cpu_arange, false},
+    [NFI_OP_RANDOM_KEY] = {nfi_cpu_random_key, false},
+    [NFI_OP_UNIFORM] = {nfi_cpu_sample, false},
+    [NFI_OP_NORMAL] = {nfi_cpu_sample, false},
+    [NFI_OP_DROPOUT] = {nfi_cpu_dropout, false},
+    [NFI_OP_ADAMW] = {nfi_cpu_adamw, false},
+};
+
+static nf_status run(const nfi_call *call) {
+    nfi_cpu_op *op = ops[call->op].run;
+    if (!op)
+        return nfi_fail(call->error, NF_ERR_UNAVAILABLE, "%s: the CPU backend lacks this op", nfi_ops[call->op].name);
+    return ops[call->op].widened ? nfi_cpu_widened(call, op) : op(call);
+}
+
+const nfi_backend nfi_cpu_backend = {
+    .name = "cpu",
+    .device_count = device_count,
+    .queue_new = queue_new,
+    .queue_free = queue_free,
+    .alloc = nfi_cpu_alloc,
+    .free = nfi_cpu_free,
+    .reserved_bytes = nfi_cpu_reserved_bytes,
+    .upload = transfer,
+    .download = transfer,
+    .sync = nothing_pending,
+    .recover = nothing_pending,
+    .event_new = event_new,
+    .event_free = event_free,
+    .event_record = event_record,
+    .event_elapsed = event_elapsed,
+    .run = run,
+};

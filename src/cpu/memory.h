@@ -1,0 +1,11 @@
+/* Host memory for tensors: the memory functions of the backend interface. */
+#ifndef NFI_CPU_MEMORY_H
+#define NFI_CPU_MEMORY_H
+
+#include "core/backend.h"
+
+void *nfi_cpu_alloc(nfi_queue *queue, size_t bytes, nfi_error *error);
+void nfi_cpu_free(nfi_queue *queue, void *data, size_t bytes);
+size_t nfi_cpu_reserved_bytes(nfi_device *device);
+
+#endif
