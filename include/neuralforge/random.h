@@ -12,7 +12,8 @@ NF_API nf_tensor *nf_uniform(nf_ctx *c, nf_dtype dtype, const int64_t *dims, int
 
 NF_API nf_tensor *nf_normal(nf_ctx *c, nf_dtype dtype, const int64_t *dims, int ndim, double mean, double std);
 
-/* Zeroes each element with probability p, and divides the others by 1 - p. */
+/* Zeroes each element with probability p, and divides the others by 1 - p. With p = 0 the result is a read-only
+ * view of x. */
 NF_API nf_tensor *nf_dropout(nf_ctx *c, nf_tensor *x, double p);
 
 #endif

@@ -21,6 +21,7 @@ typedef struct {
 struct nfi_queue {
     nfi_device *device;
     atomic_int references; /* kept by the core */
+    atomic_bool retired;   /* its context is gone, and its work is done */
 };
 
 /* queue_free, free, order and event_free may be called from any thread at any time, even while the queue's context is

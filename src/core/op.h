@@ -71,7 +71,8 @@ typedef union {
 } nfi_attrs;
 
 /* One parameter in an optimizer's step. All the buffers are dense, and aligned to 16 bytes. The parameters are cut
- * into chunks of NFI_OPTIM_CHUNK elements, numbered through the slots in order, so that one launch can share them out. */
+ * into chunks of NFI_OPTIM_CHUNK elements, numbered through the slots in order, so that one launch can share them out.
+ */
 enum { NFI_OPTIM_CHUNK = 4096 };
 typedef struct {
     void *param, *grad; /* of `dtype` */

@@ -1,0 +1,37 @@
+/* Checks of arguments that many public functions share. Each returns false, with the error on the context, if the
+ * argument is bad. The first three also do so if the context has already failed, so one of them comes first. */
+#ifndef NFI_CORE_CHECK_H
+#define NFI_CORE_CHECK_H
+
+#include "core/context.h"
+
+bool nfi_check_pointer(nf_ctx *c, const char *op, const char *argument, const void *pointer);
+
+/* Not NULL, and on the context's device. */
+bool nfi_check_tensor(nf_ctx *c, const char *op, const char *argument, const nf_tensor *t);
+
+/* dtype is in the set. */
+bool nfi_check_dtype(nf_ctx *c, const char *op, const char *argument, nf_dtype dtype, unsigned set);
+
+/* A list of 0 to NF_MAX_DIMS values. */
+bool nfi_check_list(nf_ctx *c, const char *op, const int64_t *values, int count);
+
+/* Such a list that is a shape. */
+bool nfi_check_dims(nf_ctx *c, const char *op, const int64_t *dims, int ndim);
+
+/* Gives the axis counted from the front. As in PyTorch, a scalar has the axes 0 and -1. */
+bool nfi_check_axis(nf_ctx *c, const char *op, const nfi_view *view, int64_t axis, int *index);
+
+bool nfi_check_flags(nf_ctx *c, const char *op, uint32_t flags, uint32_t known);
+
+/* A finite number from low to high, both included. */
+bool nfi_check_range(nf_ctx *c, const char *op, const char *argument, double value, double low, double high);
+
+/* The dtype can take this scalar without changing it by more than a float's rounding. */
+bool nfi_check_scalar(nf_ctx *c, const char *op, nf_dtype dtype, double value);
+
+/* Copies a caller's option struct, which starts with its size, into ours, and zeroes ours for NULL. A struct from a
+ * later version is taken if the fields that this version lacks are zero. */
+bool nfi_read_options(nf_ctx *c, const char *op, const void *theirs, void *ours, size_t size);
+
+#endif

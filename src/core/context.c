@@ -1,0 +1,134 @@
+#include "core/context.h"
+
+#include "base/log.h"
+
+#include <ctype.h>
+#include <limits.h>
+#include <neuralforge/device.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define QUOTE(text) #text
+#define VERSION_TEXT(major, minor, patch) QUOTE(major) "." QUOTE(minor) "." QUOTE(patch)
+
+const char *nf_version(void) {
+    return VERSION_TEXT(NF_VERSION_MAJOR, NF_VERSION_MINOR, NF_VERSION_PATCH);
+}
+
+#ifdef NFI_WITH_CUDA
+int nf_cuda_device_count(void) {
+    return nfi_cuda_backend.device_count();
+}
+
+static nfi_queue *open_cuda(int index, nfi_error *error) {
+    return nfi_cuda_backend.queue_new(index, error);
+}
+#else
+int nf_cuda_device_count(void) {
+    return 0;
+}
+
+static nfi_queue *open_cuda(int index, nfi_error *error) {
+    nfi_fail(error, NF_ERR_UNAVAILABLE,
+             "cuda:%d is not available: this libneuralforge was built without CUDA; rebuild it with the toolkit",
+             index);
+    return NULL;
+}
+#endif
+
+/* N for "cuda:N", 0 for "cuda", and -1 for anything else. */
+static int cuda_index(const char *device) {
+    if (strcmp(device, "cuda") == 0)
+        return 0;
+    if (strncmp(device, "cuda:", 5) != 0 || !isdigit((unsigned char)device[5]))
+        return -1;
+    char *end = NULL;
+    const long index = strtol(device + 5, &end, 10);
+    return *end == '\0' && index <= INT_MAX ? (int)index : -1;
+}
+
+static nfi_queue *open_best(nfi_error *error) {
+    nfi_error why = {0};
+    nfi_queue *queue = open_cuda(0, &why);
+    if (queue)
+        return queue;
+    if (why.status == NF_ERR_ARGUMENT) { /* a misspelt setting must not quietly cost the GPU */
+        *error = why;
+        return NULL;
+    }
+    nfi_log(NF_LOG_WARN, "\"auto\" chose the CPU: %s", why.message);
+    return nfi_cpu_backend.queue_new(0, error);
+}
+
+static nfi_queue *open_queue(const char *device, nfi_error *error) {
+    if (device && strcmp(device, "cpu") == 0)
+        return nfi_cpu_backend.queue_new(0, error);
+    if (device && strcmp(device, "auto") == 0)
+        return open_best(error);
+    if (device && cuda_index(device) >= 0)
+        return open_cuda(cuda_index(device), error);
+    nfi_fail(error, NF_ERR_ARGUMENT, "ctx_new: unknown device \"%.64s\"; use \"cpu\", \"cuda\", \"cuda:N\" or \"auto\"",
+             device ? device : "(NULL)");
+    return NULL;
+}
+
+nf_ctx *nf_ctx_new(const char *device) {
+    nf_ctx *c = calloc(1, sizeof *c);
+    if (!c)
+        return NULL;
+    c->grad_enabled = true;
+    c->queue = open_queue(device, &c->error);
+    if (c->queue)
+        c->queue->references = 1;
+    return c;
+}
+
+void nf_ctx_free(nf_ctx *c) {
+    while (c) {
+        nfi_free_scopes(c);
+        nf_release(c->generator);
+        if (c->queue) {
+            nfi_error ignored = {0};
+            c->queue->device->backend->sync(c->queue, &ignored);
+            c->queue->retired = true;
+        }
+        nfi_queue_release(c->queue);
+        nf_ctx *source = c->source;
+        free(c);
+        c = source;
+    }
+}
+
+const char *nf_ctx_device(const nf_ctx *c) {
+    return c && c->queue ? c->queue->device->id : "";
+}
+
+nf_status nf_check(const nf_ctx *c) {
+    return c ? c->error.status : NF_ERR_MEMORY;
+}
+
+nf_status nf_sync(nf_ctx *c) {
+    if (c && c->queue)
+        c->queue->device->backend->sync(c->queue, &c->error);
+    return nf_check(c);
+}
+
+const char *nf_error_message(const nf_ctx *c) {
+    return c ? c->error.message : "the context is NULL: nf_ctx_new ran out of host memory";
+}
+
+nf_status nf_clear_error(nf_ctx *c) {
+    if (!c || !c->queue || c->error.status == NF_OK || c->error.status == NF_ERR_DEVICE_LOST)
+        return nf_check(c);
+    c->error.status = NF_OK;
+    c->error.message[0] = '\0';
+    return c->queue->device->backend->recover(c->queue, &c->error);
+}
+
+int nf_set_tf32(nf_ctx *c, int on) {
+    if (!c)
+        return 0;
+    const bool previous = c->tf32;
+    c->tf32 = on != 0;
+    return previous;
+}

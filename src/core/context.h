@@ -1,0 +1,47 @@
+/* The context, and how the library's functions fail on it. */
+#ifndef NFI_CORE_CONTEXT_H
+#define NFI_CORE_CONTEXT_H
+
+#include "core/tensor.h"
+
+typedef struct {
+    nf_scope id;
+    size_t first; /* the first of the context's tensors that it owns */
+} nfi_scope_mark;
+
+struct nf_ctx {
+    nfi_queue *queue; /* NULL if nf_ctx_new failed */
+    nfi_error error;
+
+    nf_tensor **tensors; /* those of every scope, outermost first; NULL where one was taken */
+    size_t tensor_count, tensor_capacity;
+    nfi_scope_mark *scopes; /* all but the root */
+    size_t scope_count, scope_capacity;
+
+    bool grad_enabled, tf32;
+    bool in_backward; /* derivatives meet the mixed dtypes that autocast let through */
+    nf_dtype autocast;
+
+    nf_tensor *generator; /* its random key, on the device; made on first use */
+    nf_ctx *source;       /* reads another device's tensors for nf_to_device; made on first use */
+};
+
+static inline bool nfi_healthy(const nf_ctx *c) {
+    return c && c->error.status == NF_OK;
+}
+
+/* Each leaves an error on the context, and gives NULL for the caller to return. */
+#define nfi_refuse(c, ...) (nfi_fail(&(c)->error, __VA_ARGS__), NULL)
+#define nfi_out_of_memory(c, what) nfi_refuse(c, NF_ERR_MEMORY, "out of host memory for %s", what)
+
+/* Is true if the condition is. Otherwise it leaves an error on the context, and only then evaluates the message. */
+#define nfi_require(c, condition, ...) ((condition) || (nfi_fail(&(c)->error, __VA_ARGS__), false))
+
+/* Gives the caller's reference to the innermost scope, and returns t. If t is NULL or the context has failed, it
+ * releases t and returns NULL. */
+nf_tensor *nfi_adopt(nf_ctx *c, nf_tensor *t);
+
+/* Releases the tensors of every scope. */
+void nfi_free_scopes(nf_ctx *c);
+
+#endif

@@ -1,0 +1,79 @@
+/* What a program may ask of its device: the name, the memory in use, and the time between events. */
+#include "core/check.h"
+
+#include <neuralforge/device.h>
+#include <stdlib.h>
+
+struct nf_event {
+    nfi_device *device;
+    void *handle;
+    bool recorded;
+};
+
+const char *nf_device_name(const nf_ctx *c) {
+    return c && c->queue ? c->queue->device->name : "";
+}
+
+/* A query, so it answers on a failed context too: out of memory is when it is wanted most. */
+nf_status nf_get_memory_stats(nf_ctx *c, nf_memory_stats *stats) {
+    if (!c || !c->queue)
+        return nf_check(c);
+    if (!stats)
+        return nfi_fail(&c->error, NF_ERR_ARGUMENT, "get_memory_stats: stats is NULL");
+    nf_memory_stats request;
+    if (!nfi_read_options(c, "get_memory_stats", stats, &request, sizeof request) ||
+        !nfi_check_flags(c, "get_memory_stats", request.flags, 0))
+        return nf_check(c);
+    nfi_device *device = c->queue->device;
+    stats->in_use = device->in_use;
+    stats->peak = device->peak;
+    stats->reserved = device->backend->reserved_bytes(device);
+    return NF_OK;
+}
+
+nf_status nf_reset_peak_memory(nf_ctx *c) {
+    if (nfi_healthy(c))
+        c->queue->device->peak = (size_t)c->queue->device->in_use;
+    return nf_check(c);
+}
+
+nf_event *nf_event_new(nf_ctx *c) {
+    if (!nfi_healthy(c))
+        return NULL;
+    nf_event *event = calloc(1, sizeof *event);
+    if (!event)
+        return nfi_out_of_memory(c, "an event");
+    event->device = c->queue->device;
+    event->handle = event->device->backend->event_new(event->device, &c->error);
+    if (event->handle)
+        return event;
+    free(event);
+    return NULL;
+}
+
+void nf_event_free(nf_event *event) {
+    if (event)
+        event->device->backend->event_free(event->device, event->handle);
+    free(event);
+}
+
+static bool check_event(nf_ctx *c, const char *op, const char *argument, const nf_event *event) {
+    return nfi_check_pointer(c, op, argument, event) &&
+           nfi_require(c, event->device == c->queue->device, NF_ERR_DEVICE, "%s: %s is on %s but the context is on %s",
+                       op, argument, event->device->id, nf_ctx_device(c));
+}
+
+nf_status nf_event_record(nf_ctx *c, nf_event *event) {
+    if (check_event(c, "event_record", "the event", event))
+        event->recorded = event->device->backend->event_record(c->queue, event->handle, &c->error) == NF_OK;
+    return nf_check(c);
+}
+
+nf_status nf_event_elapsed(nf_ctx *c, nf_event *start, nf_event *end, double *ms) {
+    const char *op = "event_elapsed";
+    if (check_event(c, op, "start", start) && check_event(c, op, "end", end) && nfi_check_pointer(c, op, "ms", ms) &&
+        nfi_require(c, start->recorded && end->recorded, NF_ERR_ARGUMENT,
+                    "%s: %s was never recorded; call nf_event_record first", op, start->recorded ? "end" : "start"))
+        start->device->backend->event_elapsed(start->device, start->handle, end->handle, ms, &c->error);
+    return nf_check(c);
+}

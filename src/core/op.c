@@ -1,0 +1,53 @@
+#include "core/op.h"
+
+#include <inttypes.h>
+
+const nfi_op_info nfi_ops[NFI_OP_COUNT] = {
+#define NFI_POINTWISE(id, label, inputs, set, saved, expression) \
+    [NFI_OP_##id] = {.name = (label),                            \
+                     .required = (1U << (inputs)) - 1,           \
+                     .typed = (1U << (inputs)) - 1,              \
+                     .dtypes = NFI_##set,                        \
+                     .saves = (saved),                           \
+                     .autocast = NFI_AUTOCAST_MIXED,             \
+                     .formula = #expression,                     \
+                     .arity = (inputs)},
+#include "core/pointwise.def"
+#undef NFI_POINTWISE
+#define NFI_OP(id, label, needed, same, set, rule, row_major, saved) \
+    [NFI_OP_##id] = {.name = (label),                                \
+                     .required = (needed),                           \
+                     .typed = (same),                                \
+                     .dtypes = NFI_##set,                            \
+                     .dense = (row_major),                           \
+                     .saves = (saved),                               \
+                     .autocast = NFI_AUTOCAST_##rule},
+#include "core/ops.def"
+#undef NFI_OP
+};
+
+nf_dtype nfi_pointwise_dtype(const nfi_call *call) {
+    const int arity = nfi_ops[call->op].arity;
+    if (arity == 0)
+        return nfi_compute_dtype(call->out[0]->dtype);
+    nf_dtype widest = NF_I64;
+    for (int i = 0; i < arity; i++) {
+        const nf_dtype dtype = nfi_compute_dtype(call->in[i]->dtype);
+        if (dtype == NF_F64 || widest == NF_I64)
+            widest = dtype;
+    }
+    return widest;
+}
+
+nf_status nfi_fail_fault(nfi_error *error, nfi_fault_kind kind, int64_t value, int64_t limit) {
+    static const struct {
+        const char *what, *unit, *remedy;
+    } words[] = {
+        [NFI_FAULT_EMBEDDING] = {"embedding: index", "rows", "indices run from 0 to rows - 1"},
+        [NFI_FAULT_ASSIGN_AT] = {"assign_at: index", "slices", "indices run from 0 to slices - 1"},
+        [NFI_FAULT_TARGET] = {"cross_entropy: target", "classes", "use 0 to classes - 1, or NF_IGNORE_INDEX"},
+        [NFI_FAULT_KV_LENGTH] = {"attention: key length", "keys", "kv_lengths run from 0 to the number of keys"},
+    };
+    return nfi_fail(error, NF_ERR_INDEX, "%s %" PRId64 " is out of range for %" PRId64 " %s; %s", words[kind].what,
+                    value, limit, words[kind].unit, words[kind].remedy);
+}

@@ -1,0 +1,52 @@
+#include "core/scratch.h"
+
+void *nfi_scratch_alloc(nfi_scratch *scratch, size_t bytes) {
+    const nfi_call *call = scratch->call;
+    if (scratch->count == NFI_SCRATCH_BLOCKS) {
+        nfi_fail(call->error, NF_ERR_MEMORY, "%s: too many temporary buffers", nfi_ops[call->op].name);
+        return NULL;
+    }
+    bytes = bytes ? bytes : 1;
+    void *data = nfi_queue_alloc(call->queue, bytes, call->error);
+    if (data) {
+        scratch->blocks[scratch->count].data = data;
+        scratch->blocks[scratch->count++].bytes = bytes;
+    }
+    return data;
+}
+
+nf_status nfi_scratch_like(nfi_scratch *scratch, const nfi_view *like, nf_dtype dtype, nfi_view *view) {
+    void *data = nfi_scratch_alloc(scratch, (size_t)nfi_view_numel(like) * nf_dtype_size(dtype));
+    if (!data)
+        return scratch->call->error->status;
+    *view = nfi_view_dense(data, dtype, like->dims, like->ndim);
+    return NF_OK;
+}
+
+nf_status nfi_scratch_copy(nfi_scratch *scratch, const nfi_view *src, nf_dtype dtype, nfi_view *view) {
+    const nfi_view source = *src; /* view may be src itself */
+    NFI_TRY(nfi_scratch_like(scratch, &source, dtype, view));
+    return nfi_call_copy(scratch->call, view, &source);
+}
+
+void nfi_scratch_free(nfi_scratch *scratch) {
+    while (scratch->count > 0) {
+        scratch->count--;
+        nfi_queue_dealloc(scratch->call->queue, scratch->blocks[scratch->count].data,
+                          scratch->blocks[scratch->count].bytes);
+    }
+}
+
+static nf_status run_within(const nfi_call *call, nfi_call inner) {
+    inner.queue = call->queue;
+    inner.error = call->error;
+    return nfi_view_numel(inner.out[0]) == 0 ? NF_OK : call->queue->device->backend->run(&inner);
+}
+
+nf_status nfi_call_copy(const nfi_call *call, const nfi_view *dst, const nfi_view *src) {
+    return run_within(call, (nfi_call){.op = NFI_OP_COPY, .in = {src}, .out = {dst}});
+}
+
+nf_status nfi_call_fill(const nfi_call *call, const nfi_view *dst, double value) {
+    return run_within(call, (nfi_call){.op = NFI_OP_FILL, .out = {dst}, .attrs.scalars.p = value});
+}

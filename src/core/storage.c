@@ -1,0 +1,126 @@
+#include "core/storage.h"
+
+#include "base/array.h"
+#include "core/scratch.h"
+
+#include <stdlib.h>
+
+nfi_storage *nfi_storage_new(nfi_queue *queue, size_t bytes, nfi_error *error) {
+    nfi_storage *storage = malloc(sizeof *storage);
+    if (!storage) {
+        nfi_fail(error, NF_ERR_MEMORY, "out of host memory for a tensor's storage");
+        return NULL;
+    }
+    *storage = (nfi_storage){.references = 1, .bytes = bytes, .lock = PTHREAD_MUTEX_INITIALIZER};
+    if (bytes > 0) {
+        storage->data = nfi_queue_alloc(queue, bytes, error);
+        if (!storage->data) {
+            free(storage);
+            return NULL;
+        }
+    }
+    storage->home = nfi_queue_retain(queue);
+    return storage;
+}
+
+nfi_storage *nfi_storage_retain(nfi_storage *storage) {
+    atomic_fetch_add_explicit(&storage->references, 1, memory_order_relaxed);
+    return storage;
+}
+
+static nf_status follow(nfi_queue *later, nfi_queue *earlier, nfi_error *error) {
+    return later == earlier || earlier->retired ? NF_OK : later->device->backend->order(later, earlier, error);
+}
+
+void nfi_storage_release(nfi_storage *storage) {
+    if (!storage || atomic_fetch_sub(&storage->references, 1) != 1)
+        return;
+    bool idle = true;
+    for (size_t i = 0; i < storage->user_count; i++) {
+        idle &= follow(storage->home, storage->users[i], NULL) == NF_OK;
+        nfi_queue_release(storage->users[i]);
+    }
+    if (idle) /* otherwise a leak is better than handing out memory that another queue still reads */
+        nfi_queue_dealloc(storage->home, storage->data, storage->bytes);
+    nfi_queue_release(storage->home);
+    pthread_mutex_destroy(&storage->lock);
+    free(storage->users);
+    free(storage);
+}
+
+static nf_status add_user(nfi_storage *storage, nfi_queue *queue, nfi_error *error) {
+    nfi_queue **users =
+        nfi_array_reserve(storage->users, &storage->user_capacity, storage->user_count + 1, sizeof(nfi_queue *));
+    if (!users)
+        return nfi_fail(error, NF_ERR_MEMORY, "out of host memory to share a tensor between contexts");
+    storage->users = users;
+    users[storage->user_count++] = nfi_queue_retain(queue);
+    return NF_OK;
+}
+
+static nf_status join_as_reader(nfi_storage *storage, nfi_queue *queue, nfi_error *error) {
+    for (size_t i = 0; i < storage->user_count; i++)
+        if (storage->users[i] == queue)
+            return NF_OK;
+    /* Weights can outlast any number of contexts, whose queues must not pile up here. */
+    for (size_t i = storage->user_count; i-- > 1;) {
+        if (storage->users[i]->retired) {
+            nfi_queue_release(storage->users[i]);
+            storage->users[i] = storage->users[--storage->user_count];
+        }
+    }
+    NFI_TRY(follow(queue, storage->users[0], error));
+    return add_user(storage, queue, error);
+}
+
+static nf_status join_as_writer(nfi_storage *storage, nfi_queue *queue, nfi_error *error) {
+    for (size_t i = 0; i < storage->user_count; i++)
+        NFI_TRY(follow(queue, storage->users[i], error));
+    while (storage->user_count > 0)
+        nfi_queue_release(storage->users[--storage->user_count]);
+    return add_user(storage, queue, error);
+}
+
+static nf_status join(nfi_storage *storage, nfi_queue *queue, bool writes, nfi_error *error) {
+    if (!queue->device->backend->order || (queue == storage->home && !storage->shared))
+        return NF_OK;
+    pthread_mutex_lock(&storage->lock);
+    nf_status status = storage->shared ? NF_OK : add_user(storage, storage->home, error);
+    if (status == NF_OK) {
+        storage->shared = true;
+        status = writes ? join_as_writer(storage, queue, error) : join_as_reader(storage, queue, error);
+    }
+    pthread_mutex_unlock(&storage->lock);
+    return status;
+}
+
+/* Under one lock, so that a second reader sees the debt cleared only once the zeros are queued. */
+static nf_status pay_zeros(nfi_storage *storage, nfi_queue *queue, nfi_error *error) {
+    static pthread_mutex_t paying = PTHREAD_MUTEX_INITIALIZER;
+    if (!storage->owes_zeros)
+        return NF_OK;
+    pthread_mutex_lock(&paying);
+    nf_status status = NF_OK;
+    if (storage->owes_zeros) {
+        const int64_t bytes = (int64_t)storage->bytes;
+        const nfi_view all = nfi_view_dense(storage->data, NF_U8, &bytes, 1);
+        status = join(storage, queue, true, error);
+        if (status == NF_OK)
+            status = nfi_call_fill(&(nfi_call){.queue = queue, .error = error}, &all, 0);
+        storage->owes_zeros = status != NF_OK;
+    }
+    pthread_mutex_unlock(&paying);
+    return status;
+}
+
+nf_status nfi_storage_will_read(nfi_storage *storage, nfi_queue *queue, nfi_error *error) {
+    NFI_TRY(pay_zeros(storage, queue, error));
+    return join(storage, queue, false, error);
+}
+
+nf_status nfi_storage_will_write(nfi_storage *storage, nfi_queue *queue, nfi_error *error) {
+    NFI_TRY(pay_zeros(storage, queue, error));
+    NFI_TRY(join(storage, queue, true, error));
+    storage->version++;
+    return NF_OK;
+}

@@ -1,0 +1,34 @@
+/* The memory behind tensors, and the order in which several queues may use it. */
+#ifndef NFI_CORE_STORAGE_H
+#define NFI_CORE_STORAGE_H
+
+#include "core/backend.h"
+
+#include <pthread.h>
+
+typedef struct {
+    atomic_int references;
+    nfi_queue *home; /* allocated it, and frees it */
+    void *data;      /* NULL for 0 bytes */
+    size_t bytes;
+    atomic_uint_fast64_t version; /* raised by every write after the first contents */
+    atomic_bool owes_zeros;       /* its contents are zeros that have yet to be written */
+    bool is_gradient;
+
+    /* Once a second queue has come: users[0] wrote last, and the others have waited for it and read since. */
+    atomic_bool shared;
+    pthread_mutex_t lock;
+    nfi_queue **users;
+    size_t user_count, user_capacity;
+} nfi_storage;
+
+nfi_storage *nfi_storage_new(nfi_queue *queue, size_t bytes, nfi_error *error);
+nfi_storage *nfi_storage_retain(nfi_storage *storage);
+void nfi_storage_release(nfi_storage *storage);
+
+/* Call one of these before queueing work on the storage. Each orders the queue after the work that it must follow, and
+ * writes any zeros owed; the second also raises the version. */
+nf_status nfi_storage_will_read(nfi_storage *storage, nfi_queue *queue, nfi_error *error);
+nf_status nfi_storage_will_write(nfi_storage *storage, nfi_queue *queue, nfi_error *error);
+
+#endif

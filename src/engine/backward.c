@@ -1,0 +1,203 @@
+/* The backward pass. */
+#include "core/check.h"
+#include "engine/launch.h"
+#include "engine/param.h"
+#include "engine/schedule.h"
+
+#include <neuralforge/autograd.h>
+
+int nf_set_grad_enabled(nf_ctx *c, int on) {
+    if (!c)
+        return 0;
+    const bool previous = c->grad_enabled;
+    c->grad_enabled = on != 0;
+    return previous;
+}
+
+static bool check_saved(nf_ctx *c, const nfi_node *node) {
+    if (!nfi_require(c, !node->spent, NF_ERR_AUTOGRAD,
+                     "backward: an earlier backward pass freed what %s saved; give that pass NF_BACKWARD_RETAIN",
+                     node->name))
+        return false;
+    for (int i = 0; i < node->inputs + node->outputs; i++) {
+        const nfi_operand *operand = &node->in[i];
+        if (!nfi_require(c, !operand->saved || operand->saved->storage->version == operand->version, NF_ERR_AUTOGRAD,
+                         "backward: a tensor of shape %s that %s saved has been changed since; write to it after "
+                         "backward, or give the op an nf_clone of it",
+                         NFI_SHAPE(&operand->shape), node->name))
+            return false;
+    }
+    return true;
+}
+
+static void replace(nfi_pending *pending, nf_tensor *sum) {
+    nf_release(pending->sum);
+    *pending = (nfi_pending){.sum = sum, .owned = true};
+}
+
+/* Makes the sum one that can be added to in place. */
+static bool own(nf_ctx *c, nfi_pending *pending, const nfi_view *shape) {
+    const nfi_view layout = nfi_view_dense_like(shape, shape->dtype);
+    if (!pending->sum)
+        replace(pending, nfi_filled(c, &layout, 0));
+    else if (!pending->owned)
+        replace(pending, nfi_copied(c, &layout, pending->sum));
+    return nfi_healthy(c);
+}
+
+static void add_pending(nf_ctx *c, nfi_pending *pending, const nfi_view *shape, nf_tensor *gradient) {
+    if (!pending->sum) {
+        pending->sum = nf_retain(gradient);
+    } else if (pending->owned) {
+        nfi_add_into(c, pending->sum, gradient);
+    } else {
+        const nfi_view layout = nfi_view_dense_like(&gradient->view, shape->dtype);
+        nf_tensor *sum = nfi_tensor_new(c, &layout);
+        if (sum && nfi_will_read(c, pending->sum) && nfi_will_read(c, gradient))
+            nfi_launch(
+                c, &(nfi_call){.op = NFI_OP_ADD, .in = {&pending->sum->view, &gradient->view}, .out = {&sum->view}});
+        replace(pending, sum);
+    }
+}
+
+/* Many slices of one tensor (a packed QKV, the steps of a sequence) share one buffer, and each touches only its part.
+ */
+static void add_slice(nf_ctx *c, nfi_pending *pending, const nfi_view *shape, const nfi_attrs *attrs,
+                      const nf_tensor *gradient) {
+    if (!own(c, pending, shape))
+        return;
+    nf_tensor part = {.storage = pending->sum->storage, .view = pending->sum->view};
+    const int axis = attrs->slice.axis;
+    nfi_view_slice(&part.view, axis, attrs->slice.start, gradient->view.dims[axis], attrs->slice.step);
+    nfi_add_into(c, &part, gradient);
+}
+
+/* Takes a gradient to the output that `input` came from. `slice` is NULL unless it is the gradient of a slice. */
+static void deliver(nf_ctx *c, const nfi_schedule *schedule, const nfi_operand *input, nf_tensor *gradient,
+                    const nfi_attrs *slice) {
+    nfi_node *node = input->source;
+    const nfi_view *shape = &node->out[input->source_output].shape;
+    nfi_pending for_leaf = {0};
+    nfi_pending *pending =
+        node->derivative ? &nfi_schedule_find(schedule, node)->outputs[input->source_output] : &for_leaf;
+    if (slice) {
+        add_slice(c, pending, shape, slice, gradient);
+    } else if (nfi_view_same_shape(&gradient->view, shape)) {
+        add_pending(c, pending, shape, gradient);
+    } else {
+        nf_tensor *summed = nfi_summed_to(c, gradient, shape, shape->dtype);
+        if (summed)
+            add_pending(c, pending, shape, summed);
+        nf_release(summed);
+    }
+    if (for_leaf.sum && nfi_healthy(c))
+        nfi_leaf_accumulate(c, node, for_leaf.sum);
+    nf_release(for_leaf.sum);
+}
+
+/* Returns false if no gradient reached the node. */
+static bool gather(nf_ctx *c, nfi_visit *visit, nfi_gradients *g) {
+    const nfi_node *node = visit->node;
+    bool reached = false;
+    for (int i = 0; i < node->outputs; i++) {
+        nfi_pending *pending = &visit->outputs[i];
+        if (pending->sum && pending->sum->view.dtype != node->out[i].shape.dtype)
+            replace(pending, nfi_converted(c, pending->sum, node->out[i].shape.dtype));
+        g->out[i] = node->out[i].saved;
+        g->dout[i] = pending->sum;
+        reached |= pending->sum != NULL;
+    }
+    for (int i = 0; i < node->inputs; i++) {
+        g->shape[i] = node->in[i].shape.dtype ? &node->in[i].shape : NULL;
+        g->in[i] = node->in[i].saved;
+        g->wanted[i] = node->in[i].source != NULL;
+    }
+    return reached && nfi_healthy(c);
+}
+
+static void borrow_buffers(nf_ctx *c, const nfi_node *node, nfi_gradients *g) {
+    for (int i = 0; i < node->inputs; i++)
+        if (g->in[i] && g->in[i]->storage->is_gradient)
+            return; /* the derivative might read the very buffer that it would write */
+    for (int i = 0; i < node->inputs; i++)
+        if (g->wanted[i] && !node->in[i].source->derivative)
+            g->into[i] = nfi_leaf_lend(c, node->in[i].source);
+}
+
+static void return_buffers(nf_ctx *c, const nfi_node *node, nfi_gradients *g) {
+    for (int i = 0; i < node->inputs; i++) {
+        if (!g->into[i])
+            continue;
+        const bool written = nfi_healthy(c) && g->din[i] && g->din[i]->storage == g->into[i]->storage;
+        nfi_leaf_return(node->in[i].source, written);
+        if (written)
+            g->din[i] = NULL;
+    }
+}
+
+static void visit_node(nf_ctx *c, const nfi_schedule *schedule, nfi_visit *visit, bool retain) {
+    nfi_node *node = visit->node;
+    nfi_gradients g = {.attrs = &node->attrs};
+    const nf_scope scope = nf_scope_begin(c);
+    if (gather(c, visit, &g) && check_saved(c, node)) {
+        borrow_buffers(c, node, &g);
+        node->derivative(c, &g);
+        return_buffers(c, node, &g);
+        for (int i = 0; i < node->inputs && nfi_healthy(c); i++)
+            if (g.wanted[i] && g.din[i])
+                deliver(c, schedule, &node->in[i], g.din[i], g.sliced ? &node->attrs : NULL);
+    }
+    nf_scope_end(c, scope, NULL);
+    for (int i = 0; i < node->outputs; i++)
+        replace(&visit->outputs[i], NULL);
+    if (!retain && nfi_healthy(c))
+        nfi_node_free_saved(node);
+}
+
+static bool check_arguments(nf_ctx *c, const nf_tensor *y, const nf_tensor *seed, uint32_t flags) {
+    const char *op = "backward";
+    if (!nfi_check_tensor(c, op, "y", y) || !nfi_check_flags(c, op, flags, NF_BACKWARD_RETAIN) ||
+        !nfi_require(c, y->origin, NF_ERR_AUTOGRAD,
+                     "%s: y needs no gradient: it depends on no nf_param, or was computed with grad mode off", op))
+        return false;
+    if (!seed)
+        return nfi_require(c, nf_numel(y) == 1, NF_ERR_SHAPE, "%s: y has the shape %s; reduce it, or pass a seed", op,
+                           NFI_SHAPE(&y->view));
+    return nfi_check_tensor(c, op, "seed", seed) &&
+           nfi_require(c, nfi_view_same_shape(&y->view, &seed->view), NF_ERR_SHAPE,
+                       "%s: the seed has the shape %s but y has %s", op, NFI_SHAPE(&seed->view), NFI_SHAPE(&y->view)) &&
+           nfi_check_dtype(c, op, "the seed", seed->view.dtype, 1U << y->view.dtype);
+}
+
+static nf_tensor *first_gradient(nf_ctx *c, const nf_tensor *y, nf_tensor *seed) {
+    if (seed) /* a view of a gradient buffer could change under the pass */
+        return seed->storage->is_gradient ? nfi_converted(c, seed, seed->view.dtype) : nf_retain(seed);
+    const nfi_view layout = nfi_view_dense_like(&y->view, y->view.dtype);
+    return nfi_filled(c, &layout, 1);
+}
+
+nf_status nf_backward(nf_ctx *c, nf_tensor *y, nf_tensor *seed, uint32_t flags) {
+    if (!check_arguments(c, y, seed, flags))
+        return nf_check(c);
+    nfi_schedule schedule = {0};
+    nfi_schedule_build(c, &schedule, nfi_node_of(y));
+    /* The whole graph is checked first, so that one that is refused leaves every gradient as it was. */
+    for (size_t i = 0; i < schedule.count && nfi_healthy(c); i++)
+        check_saved(c, schedule.visits[i].node);
+
+    const int grad_enabled = nf_set_grad_enabled(c, 0);
+    const nf_dtype autocast = nf_set_autocast(c, 0);
+    c->in_backward = true;
+    nf_tensor *gradient = first_gradient(c, y, seed);
+    if (nfi_healthy(c))
+        deliver(c, &schedule, &(nfi_operand){.source = nfi_node_of(y), .source_output = y->output}, gradient, NULL);
+    nf_release(gradient);
+    for (size_t i = 0; i < schedule.count && nfi_healthy(c); i++)
+        visit_node(c, &schedule, &schedule.visits[i], flags & NF_BACKWARD_RETAIN);
+    c->in_backward = false;
+    nf_set_autocast(c, autocast);
+    nf_set_grad_enabled(c, grad_enabled);
+
+    nfi_schedule_free(&schedule);
+    return nf_check(c);
+}

@@ -1,0 +1,160 @@
+#include "engine/param.h"
+
+#include "core/check.h"
+#include "engine/launch.h"
+
+#include <neuralforge/autograd.h>
+#include <stdlib.h>
+
+typedef struct {
+    nfi_node node;
+    nfi_operand output;
+    pthread_mutex_t lock;
+    nf_tensor *gradient;    /* made on first use, so that inference does not pay for it */
+    uint64_t clear_version; /* the gradient's version when it was last cleared */
+    nf_tensor *half;
+    uint64_t half_version; /* the parameter's version when `half` was made */
+} parameter;
+
+static parameter *parameter_of(const nf_tensor *param) {
+    return (parameter *)param->origin;
+}
+
+static void destroy_parameter(nfi_origin *origin) {
+    parameter *p = (parameter *)origin;
+    nf_release(p->gradient);
+    nf_release(p->half);
+    pthread_mutex_destroy(&p->lock);
+    free(p);
+}
+
+nf_tensor *nf_param(nf_ctx *c, nf_tensor *init) {
+    if (!nfi_check_tensor(c, "param", "init", init) ||
+        !nfi_check_dtype(c, "param", "init", init->view.dtype, NFI_FLOATS))
+        return NULL;
+    nf_tensor *t = nfi_dense_copy(c, init, init->view.dtype);
+    parameter *p = t ? malloc(sizeof *p) : NULL;
+    if (!p) {
+        nf_release(t);
+        return nfi_out_of_memory(c, "a parameter");
+    }
+    *p = (parameter){.node = {.origin = {.references = 1, .destroy = destroy_parameter},
+                              .sequence = nfi_next_sequence(),
+                              .name = "param",
+                              .outputs = 1,
+                              .out = &p->output},
+                     .output.shape = t->view,
+                     .lock = PTHREAD_MUTEX_INITIALIZER};
+    t->origin = &p->node.origin;
+    t->is_param = true;
+    return nfi_adopt(c, t);
+}
+
+int nf_needs_grad(const nf_tensor *t) {
+    return t && t->origin;
+}
+
+bool nfi_check_param(nf_ctx *c, const char *op, const char *argument, const nf_tensor *t) {
+    return nfi_check_tensor(c, op, argument, t) &&
+           nfi_require(c, t->is_param, NF_ERR_AUTOGRAD,
+                       "%s: %s, of shape %s, is no parameter; pass the tensor that nf_param returned", op, argument,
+                       NFI_SHAPE(&t->view));
+}
+
+/* Clearing writes nothing: the next backward pass usually overwrites the buffer, and any other use pays the zeros. */
+static void clear(parameter *p) {
+    p->gradient->storage->owes_zeros = true;
+    p->clear_version = ++p->gradient->storage->version;
+}
+
+static bool is_clear(const parameter *p) {
+    return !p->gradient || p->gradient->storage->version == p->clear_version;
+}
+
+static bool make_gradient(nf_ctx *c, parameter *p) {
+    if (p->gradient)
+        return true;
+    p->gradient = nfi_tensor_new(c, &p->output.shape);
+    if (!p->gradient)
+        return false;
+    p->gradient->storage->is_gradient = true;
+    clear(p);
+    return true;
+}
+
+bool nfi_leaf_accumulate(nf_ctx *c, nfi_node *leaf, const nf_tensor *gradient) {
+    parameter *p = (parameter *)leaf;
+    pthread_mutex_lock(&p->lock);
+    if (make_gradient(c, p) && is_clear(p)) {
+        p->gradient->storage->owes_zeros = false;
+        if (!nfi_copy_into(c, p->gradient, gradient, NFI_GUARD_NONE))
+            clear(p);
+    } else if (p->gradient) {
+        nfi_add_into(c, p->gradient, gradient);
+    }
+    pthread_mutex_unlock(&p->lock);
+    return nfi_healthy(c);
+}
+
+/* The lock is held for the whole loan. It is only tried, so that borrowing several buffers cannot deadlock. */
+nf_tensor *nfi_leaf_lend(nf_ctx *c, nfi_node *leaf) {
+    parameter *p = (parameter *)leaf;
+    if (pthread_mutex_trylock(&p->lock) != 0)
+        return NULL;
+    if (make_gradient(c, p) && is_clear(p)) {
+        p->gradient->storage->owes_zeros = false;
+        return p->gradient;
+    }
+    pthread_mutex_unlock(&p->lock);
+    return NULL;
+}
+
+void nfi_leaf_return(nfi_node *leaf, bool written) {
+    parameter *p = (parameter *)leaf;
+    if (!written)
+        clear(p);
+    pthread_mutex_unlock(&p->lock);
+}
+
+nf_tensor *nfi_param_gradient(const nf_tensor *param) {
+    parameter *p = parameter_of(param);
+    pthread_mutex_lock(&p->lock);
+    nf_tensor *gradient = is_clear(p) ? NULL : p->gradient;
+    pthread_mutex_unlock(&p->lock);
+    return gradient;
+}
+
+nf_tensor *nf_grad(nf_ctx *c, nf_tensor *param) {
+    if (!nfi_check_param(c, "grad", "the tensor", param))
+        return NULL;
+    parameter *p = parameter_of(param);
+    pthread_mutex_lock(&p->lock);
+    nf_tensor *view = make_gradient(c, p) ? nfi_tensor_alias(c, p->gradient, &p->gradient->view) : NULL;
+    pthread_mutex_unlock(&p->lock);
+    return nfi_adopt(c, view);
+}
+
+nf_status nf_zero_grad(nf_ctx *c, nf_tensor *param) {
+    if (!nfi_check_param(c, "zero_grad", "the tensor", param))
+        return nf_check(c);
+    parameter *p = parameter_of(param);
+    pthread_mutex_lock(&p->lock);
+    if (!is_clear(p))
+        clear(p);
+    pthread_mutex_unlock(&p->lock);
+    return NF_OK;
+}
+
+/* A stale copy is replaced rather than overwritten, because a graph may still have it saved. */
+nf_tensor *nfi_param_as_half(nf_ctx *c, const nf_tensor *param, nf_dtype dtype) {
+    parameter *p = parameter_of(param);
+    pthread_mutex_lock(&p->lock);
+    if (!p->half || p->half->view.dtype != dtype || p->half_version != param->storage->version) {
+        nf_release(p->half);
+        p->half_version = param->storage->version;
+        p->half = nfi_dense_copy(c, param, dtype);
+    }
+    nf_tensor *half = p->half ? nfi_tensor_alias(c, p->half, &p->half->view) : NULL;
+    pthread_mutex_unlock(&p->lock);
+    return half;
+}

@@ -1,0 +1,25 @@
+/* Parameters: the leaves of the graph, with their gradient buffers and half-precision copies. Several contexts may use
+ * one parameter at once. */
+#ifndef NFI_ENGINE_PARAM_H
+#define NFI_ENGINE_PARAM_H
+
+#include "engine/tape.h"
+
+/* A tensor of the context's device that nf_param returned. */
+bool nfi_check_param(nf_ctx *c, const char *op, const char *argument, const nf_tensor *t);
+
+/* Adds a gradient of the parameter's shape, and of any float dtype, to its buffer. */
+bool nfi_leaf_accumulate(nf_ctx *c, nfi_node *leaf, const nf_tensor *gradient);
+
+/* Lends a gradient buffer that is clear, so that a kernel can write the first gradient straight into it, or returns
+ * NULL. The loan ends with nfi_leaf_return; if the buffer was not `written`, it is clear again. */
+nf_tensor *nfi_leaf_lend(nf_ctx *c, nfi_node *leaf);
+void nfi_leaf_return(nfi_node *leaf, bool written);
+
+/* The parameter's own gradient buffer, or NULL if nothing has written it since it was last cleared. */
+nf_tensor *nfi_param_gradient(const nf_tensor *param);
+
+/* A new handle, in no scope, on the parameter in a half dtype. It converts only when the parameter has changed. */
+nf_tensor *nfi_param_as_half(nf_ctx *c, const nf_tensor *param, nf_dtype dtype);
+
+#endif

@@ -1,0 +1,29 @@
+/* The order in which a backward pass visits the graph. */
+#ifndef NFI_ENGINE_SCHEDULE_H
+#define NFI_ENGINE_SCHEDULE_H
+
+#include "engine/tape.h"
+
+/* The gradient of one output, as far as it has arrived. */
+typedef struct {
+    nf_tensor *sum;
+    bool owned; /* nothing else refers to its memory, so more may be added in place */
+} nfi_pending;
+
+typedef struct {
+    nfi_node *node;
+    nfi_pending outputs[NFI_MAX_OUTPUTS];
+} nfi_visit;
+
+/* Kept apart from the nodes, which other threads' graphs may share. */
+typedef struct {
+    nfi_visit *visits;
+    size_t count, capacity;
+} nfi_schedule;
+
+/* Lists the nodes, leaves apart, on which root depends, each before all that it depends on. */
+bool nfi_schedule_build(nf_ctx *c, nfi_schedule *schedule, nfi_node *root);
+nfi_visit *nfi_schedule_find(const nfi_schedule *schedule, const nfi_node *node);
+void nfi_schedule_free(nfi_schedule *schedule);
+
+#endif

@@ -1,0 +1,111 @@
+/* Scaled dot-product attention. */
+#include "ops/common.h"
+
+#include <float.h>
+#include <math.h>
+
+enum { Q, K, V, MASK, KV_LENGTHS, RANDOM_KEY };
+
+/* A result keeps its operand's order of batch, heads and positions. So when q was cut from [batch, length, heads * d],
+ * joining the heads again is a view. */
+static nfi_view layout_after(const nfi_view *operand) {
+    const nfi_view same = nfi_view_dense_like(operand, operand->dtype);
+    return same.strides[3] == 1 && same.dims[3] > 1 ? same : nfi_layout(operand, operand->dtype);
+}
+
+static nfi_view scores_layout(const nfi_view *q, const nfi_view *k) {
+    return nfi_view_dense(NULL, nfi_compute_dtype(q->dtype), NF_DIMS(q->dims[0], q->dims[1], q->dims[2], k->dims[2]));
+}
+
+static bool check_shapes(nf_ctx *c, const nfi_view *q, const nfi_view *k, const nfi_view *v) {
+    return nfi_require(c,
+                       q->ndim == 4 && k->ndim == 4 && nfi_view_same_shape(k, v) && q->dims[0] == k->dims[0] &&
+                           q->dims[3] == k->dims[3],
+                       NF_ERR_SHAPE,
+                       "attention: q is %s, k is %s and v is %s, but q must be [batch, heads, q_len, d], and k and v "
+                       "[batch, kv_heads, kv_len, d]",
+                       NFI_SHAPE(q), NFI_SHAPE(k), NFI_SHAPE(v)) &&
+           nfi_require(c, k->dims[1] ? q->dims[1] % k->dims[1] == 0 : q->dims[1] == 0, NF_ERR_SHAPE,
+                       "attention: the %" PRId64 " heads of q %s are no multiple of the %" PRId64 " of k %s",
+                       q->dims[1], NFI_SHAPE(q), k->dims[1], NFI_SHAPE(k)) &&
+           nfi_require(c, q->dims[3] <= NFI_MAX_HEAD_SIZE, NF_ERR_SHAPE,
+                       "attention: the head size is %" PRId64 ", but must be at most %d", q->dims[3],
+                       NFI_MAX_HEAD_SIZE);
+}
+
+static bool broadcast_mask(nf_ctx *c, nfi_plan *plan) {
+    const nfi_view scores = scores_layout(plan->in[Q], plan->in[K]);
+    nfi_view *mask = plan->in[MASK];
+    return !mask || (nfi_check_dtype(c, "attention", "the mask", mask->dtype,
+                                     1U << NF_BOOL | 1U << NF_F32 | 1U << plan->dtype) &&
+                     nfi_require(c, nfi_view_broadcast(mask, scores.dims, 4), NF_ERR_SHAPE,
+                                 "attention: the mask %s does not broadcast to [batch, heads, q_len, kv_len], %s",
+                                 NFI_SHAPE(mask), NFI_SHAPE(&scores)));
+}
+
+static bool plan_attention(nf_ctx *c, nfi_plan *plan) {
+    const nfi_view *q = plan->in[Q], *lengths = plan->in[KV_LENGTHS];
+    if (!broadcast_mask(c, plan) || !nfi_check_vector(c, "attention", "kv_lengths", lengths, q->dims[0]) ||
+        (lengths && !nfi_check_dtype(c, "attention", "kv_lengths", lengths->dtype, 1U << NF_I32)))
+        return false;
+    plan->out[0] = layout_after(q);
+    if (nfi_view_numel(q) > 0) /* so that no backend meets a head size of 0 */
+        plan->out[1] = nfi_row_layout(q, nfi_compute_dtype(q->dtype));
+    return true;
+}
+
+static bool plan_backward(nf_ctx *c, nfi_plan *plan) {
+    const nfi_gradients *g = plan->request->extra;
+    for (int i = Q; i <= V; i++)
+        plan->out[i] = layout_after(plan->in[i]);
+    if (g->wanted[MASK])
+        plan->out[MASK] = scores_layout(plan->in[Q], plan->in[K]);
+    return broadcast_mask(c, plan);
+}
+
+static void attention_derivative(nf_ctx *c, nfi_gradients *g) {
+    if (!g->out[1])
+        return;
+    nfi_request request = {.op = NFI_OP_ATTENTION_BACKWARD,
+                           .in = {g->in[Q], g->in[K], g->in[V], g->in[MASK], g->in[KV_LENGTHS], g->in[RANDOM_KEY],
+                                  g->dout[0], g->out[0], g->out[1]},
+                           .attrs = *g->attrs,
+                           .plan = plan_backward,
+                           .extra = g,
+                           .into = {g->into[Q], g->into[K], g->into[V], g->into[MASK]}};
+    nfi_apply(c, &request);
+    for (int i = Q; i <= MASK; i++)
+        g->din[i] = request.out[i];
+}
+
+static bool check_options(nf_ctx *c, const nf_attention_opts *o) {
+    const char *op = "attention";
+    return nfi_check_flags(c, op, o->flags, NF_ATTN_CAUSAL | NF_ATTN_CACHE) &&
+           nfi_require(c, !(o->flags & NF_ATTN_CACHE) || (o->flags & NF_ATTN_CAUSAL && o->kv_lengths), NF_ERR_ARGUMENT,
+                       "%s: NF_ATTN_CACHE needs both NF_ATTN_CAUSAL and kv_lengths", op) &&
+           nfi_check_range(c, op, "scale", o->scale, -FLT_MAX, FLT_MAX) &&
+           nfi_require(c, o->dropout >= 0 && o->dropout < 1, NF_ERR_ARGUMENT,
+                       "%s: dropout is %g, but must be at least 0 and below 1", op, o->dropout) &&
+           (!o->mask || nfi_check_tensor(c, op, "the mask", o->mask)) &&
+           (!o->kv_lengths || nfi_check_tensor(c, op, "kv_lengths", o->kv_lengths));
+}
+
+nf_tensor *nf_attention(nf_ctx *c, nf_tensor *q, nf_tensor *k, nf_tensor *v, const nf_attention_opts *opts) {
+    const char *op = "attention";
+    nf_attention_opts o;
+    if (!nfi_check_tensor(c, op, "q", q) || !nfi_check_tensor(c, op, "k", k) || !nfi_check_tensor(c, op, "v", v) ||
+        !nfi_read_options(c, op, opts, &o, sizeof o) || !check_options(c, &o) ||
+        !check_shapes(c, &q->view, &k->view, &v->view))
+        return NULL;
+    const nf_scope scope = nf_scope_begin(c);
+    nfi_request request = {.op = NFI_OP_ATTENTION,
+                           .in = {q, k, v, o.mask, o.kv_lengths, o.dropout > 0 ? nfi_next_random_key(c) : NULL},
+                           .attrs.attention = {.scale = o.scale != 0 ? o.scale : 1 / sqrt((double)nf_dim(q, 3)),
+                                               .dropout = o.dropout,
+                                               .causal = o.flags & NF_ATTN_CAUSAL,
+                                               .cache = o.flags & NF_ATTN_CACHE},
+                           .plan = plan_attention,
+                           .derivative = attention_derivative,
+                           .hidden = 1U << 1};
+    return nf_scope_end(c, scope, nfi_apply(c, &request));
+}

@@ -1,0 +1,44 @@
+/* What one family of ops borrows from another. Each function returns NULL on a failed context. */
+#ifndef NFI_OPS_COMMON_H
+#define NFI_OPS_COMMON_H
+
+#include "core/check.h"
+#include "engine/dispatch.h"
+
+#include <inttypes.h>
+#include <neuralforge/neuralforge.h>
+
+/* Runs a pointwise op, with broadcasting. The request needs only its op, inputs, scalars and derivative. */
+nf_tensor *nfi_pointwise(nf_ctx *c, nfi_request request);
+
+/* a / count, or 0 where count is 0. No gradient goes to count. */
+nf_tensor *nfi_div_by_count(nf_ctx *c, nf_tensor *a, nf_tensor *count);
+
+bool nfi_check_gelu_form(nf_ctx *c, const char *op, nf_gelu_form form);
+
+/* Gives an op's own row-major result its final shape. Unlike nf_reshape, it leaves the result writable. */
+nf_tensor *nfi_shape_result(nf_ctx *c, nf_tensor *result, const int64_t *dims, int ndim);
+
+/* The key of the generator's next draw. */
+nf_tensor *nfi_next_random_key(nf_ctx *c);
+
+/* A tensor of this device that may be assigned to. */
+bool nfi_check_writable(nf_ctx *c, const char *op, const nf_tensor *dst);
+
+/* Whether a nullable weight or bias is absent, or is a vector of this length. */
+bool nfi_check_vector(nf_ctx *c, const char *op, const char *argument, const nfi_view *vector, int64_t length);
+
+/* A row-major layout with the shape of `like`. */
+static inline nfi_view nfi_layout(const nfi_view *like, nf_dtype dtype) {
+    return nfi_view_dense(NULL, dtype, like->dims, like->ndim);
+}
+
+/* The same, without the last axis: one element for each row. */
+static inline nfi_view nfi_row_layout(const nfi_view *like, nf_dtype dtype) {
+    return nfi_view_dense(NULL, dtype, like->dims, like->ndim - 1);
+}
+
+/* A plan for one row-major output of the first input's shape and dtype. */
+bool nfi_plan_like_input(nf_ctx *c, nfi_plan *plan);
+
+#endif

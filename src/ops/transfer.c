@@ -1,0 +1,104 @@
+/* Moving data between the host and a device, and between devices. */
+#include "engine/autocast.h"
+#include "engine/launch.h"
+#include "ops/common.h"
+
+#include <stdlib.h>
+
+static size_t bytes_of(const nfi_view *view) {
+    return (size_t)nfi_view_numel(view) * nf_dtype_size(view->dtype);
+}
+
+static bool check_buffer(nf_ctx *c, const char *op, const nfi_view *view, const void *buffer, size_t bytes) {
+    return nfi_require(c, bytes == bytes_of(view), NF_ERR_SHAPE,
+                       "%s: the buffer has %zu bytes, but %s of shape %s takes %zu", op, bytes,
+                       nf_dtype_name(view->dtype), NFI_SHAPE(view), bytes_of(view)) &&
+           (bytes == 0 || nfi_check_pointer(c, op, "the buffer", buffer));
+}
+
+static nf_tensor *upload(nf_ctx *c, const char *op, const nfi_view *layout, const void *src, size_t bytes) {
+    if (!check_buffer(c, op, layout, src, bytes))
+        return NULL;
+    for (size_t i = 0; layout->dtype == NF_BOOL && i < bytes; i++)
+        if (((const uint8_t *)src)[i] > 1)
+            return nfi_refuse(c, NF_ERR_ARGUMENT, "%s: byte %zu is %u, but a bool is 0 or 1; load it as u8 and cast",
+                              op, i, ((const uint8_t *)src)[i]);
+    return nfi_uploaded(c, layout, src);
+}
+
+nf_tensor *nf_from_host(nf_ctx *c, nf_dtype dtype, const int64_t *dims, int ndim, const void *src, size_t bytes) {
+    if (!nfi_check_dtype(c, "from_host", "the dtype", dtype, NFI_ALL) || !nfi_check_dims(c, "from_host", dims, ndim))
+        return NULL;
+    const nfi_view layout = nfi_view_dense(NULL, dtype, dims, ndim);
+    return nfi_adopt(c, upload(c, "from_host", &layout, src, bytes));
+}
+
+/* Goes through a new tensor, so that a pending fault holds this write back like any other. */
+nf_status nf_write(nf_ctx *c, nf_tensor *t, const void *src, size_t bytes) {
+    if (!nfi_check_writable(c, "write", t))
+        return nf_check(c);
+    const nfi_view layout = nfi_layout(&t->view, t->view.dtype);
+    nf_tensor *staged = upload(c, "write", &layout, src, bytes);
+    if (staged)
+        nfi_copy_into(c, t, staged, NFI_GUARD_SKIP);
+    nf_release(staged);
+    return nf_check(c);
+}
+
+static nf_status download(nf_ctx *c, nf_tensor *t, nf_dtype dtype, void *dst, size_t bytes) {
+    if (bytes == 0)
+        return nf_sync(c);
+    nf_tensor *dense = nfi_conform(c, t, dtype, true);
+    if (dense && nfi_will_read(c, dense))
+        c->queue->device->backend->download(c->queue, dst, dense->view.data, bytes, &c->error);
+    nf_release(dense);
+    return nf_check(c);
+}
+
+nf_status nf_read(nf_ctx *c, nf_tensor *t, void *dst, size_t bytes) {
+    if (!nfi_check_tensor(c, "read", "the tensor", t) || !check_buffer(c, "read", &t->view, dst, bytes))
+        return nf_check(c);
+    return download(c, t, t->view.dtype, dst, bytes);
+}
+
+nf_status nf_read_scalar(nf_ctx *c, nf_tensor *t, double *value) {
+    const char *op = "read_scalar";
+    if (!nfi_check_tensor(c, op, "the tensor", t) || !nfi_check_pointer(c, op, "value", value) ||
+        !nfi_require(c, nf_numel(t) == 1, NF_ERR_SHAPE, "%s: the shape %s is not one element; use nf_read", op,
+                     NFI_SHAPE(&t->view)))
+        return nf_check(c);
+    return download(c, t, NF_F64, value, sizeof *value);
+}
+
+/* The context that made x may be busy on another thread, or gone, so c keeps one of its own on x's device. */
+static bool read_elsewhere(nf_ctx *c, nf_tensor *x, void *dst, size_t bytes) {
+    if (!c->source || c->source->queue->device != nfi_tensor_device(x)) {
+        nf_ctx_free(c->source);
+        c->source = nf_ctx_new(nf_tensor_device(x));
+    }
+    if (nf_read(c->source, x, dst, bytes) == NF_OK)
+        return true;
+    nfi_fail(&c->error, nf_check(c->source), "to_device: %s", nf_error_message(c->source));
+    nf_ctx_free(c->source);
+    c->source = NULL;
+    return false;
+}
+
+nf_tensor *nf_to_device(nf_ctx *c, nf_tensor *x) {
+    if (!nfi_check_pointer(c, "to_device", "x", x))
+        return NULL;
+    if (nfi_tensor_device(x) == c->queue->device)
+        return nf_clone(c, x);
+    if (x->origin && c->grad_enabled)
+        return nfi_refuse(c, NF_ERR_AUTOGRAD,
+                          "to_device: gradients do not pass from %s to %s; turn grad mode off, or nf_detach x first",
+                          nf_ctx_device(c), nf_tensor_device(x));
+    const nfi_view layout = nfi_layout(&x->view, x->view.dtype);
+    const size_t bytes = bytes_of(&layout);
+    void *staging = malloc(bytes + 1);
+    if (!staging)
+        return nfi_out_of_memory(c, "a copy between devices");
+    nf_tensor *copy = read_elsewhere(c, x, staging, bytes) ? nfi_uploaded(c, &layout, staging) : NULL;
+    free(staging);
+    return nfi_adopt(c, copy);
+}

@@ -1,0 +1,165 @@
+/* Views, casts and copies. */
+#include "base/integer.h"
+#include "engine/autocast.h"
+#include "engine/launch.h"
+#include "ops/common.h"
+
+static nf_tensor *read_only(nf_tensor *t) {
+    if (t)
+        t->read_only = true;
+    return t;
+}
+
+/* Hands out a copy of x, or another handle on it, whose gradient is x's. */
+static nf_tensor *stand_in(nf_ctx *c, nf_tensor *t, const nf_tensor *x) {
+    return nfi_adopt(c, nfi_tensor_share_origin(c, t, x));
+}
+
+nf_tensor *nf_cast(nf_ctx *c, nf_tensor *x, nf_dtype dtype) {
+    if (!nfi_check_tensor(c, "cast", "x", x) || !nfi_check_dtype(c, "cast", "the dtype", dtype, NFI_ALL))
+        return NULL;
+    return stand_in(
+        c, dtype == x->view.dtype ? read_only(nfi_tensor_alias(c, x, &x->view)) : nfi_converted(c, x, dtype), x);
+}
+
+nf_tensor *nf_clone(nf_ctx *c, nf_tensor *x) {
+    return nfi_check_tensor(c, "clone", "x", x) ? stand_in(c, nfi_dense_copy(c, x, x->view.dtype), x) : NULL;
+}
+
+nf_tensor *nf_contiguous(nf_ctx *c, nf_tensor *x) {
+    if (!nfi_check_tensor(c, "contiguous", "x", x))
+        return NULL;
+    const nfi_view dense = nfi_view_dense(x->view.data, x->view.dtype, x->view.dims, x->view.ndim);
+    return read_only(nfi_view_is_contiguous(&x->view) ? stand_in(c, nfi_tensor_alias(c, x, &dense), x)
+                                                      : nf_clone(c, x));
+}
+
+nf_tensor *nf_detach(nf_ctx *c, nf_tensor *x) {
+    return nfi_check_tensor(c, "detach", "x", x) ? nfi_apply_view(c, x, &x->view, NULL, NULL) : NULL;
+}
+
+static void reshape_derivative(nf_ctx *c, nfi_gradients *g) {
+    g->din[0] = nf_reshape(c, g->dout[0], g->shape[0]->dims, g->shape[0]->ndim);
+}
+
+/* Fills in the one length that may be -1. */
+static bool resolve_shape(nf_ctx *c, const nfi_view *from, const int64_t *dims, int ndim, nfi_view *to) {
+    int unknown = -1;
+    to->ndim = ndim;
+    for (int i = 0; i < ndim; i++) {
+        if (dims[i] == -1 && !nfi_require(c, unknown < 0, NF_ERR_SHAPE, "reshape: only one length of %s may be -1",
+                                          nfi_format_dims(dims, ndim).text))
+            return false;
+        unknown = dims[i] == -1 ? i : unknown;
+        to->dims[i] = dims[i] == -1 ? 1 : dims[i];
+    }
+    if (!nfi_check_dims(c, "reshape", to->dims, ndim))
+        return false;
+    const int64_t count = nfi_view_numel(from), known = nfi_view_numel(to);
+    if (unknown >= 0 && known > 0)
+        to->dims[unknown] = count / known;
+    return nfi_require(c, nfi_view_numel(to) == count && (unknown < 0 || known > 0), NF_ERR_SHAPE,
+                       "reshape: the shape %s, of %" PRId64 " elements, cannot become %s", NFI_SHAPE(from), count,
+                       nfi_format_dims(dims, ndim).text);
+}
+
+nf_tensor *nf_reshape(nf_ctx *c, nf_tensor *x, const int64_t *dims, int ndim) {
+    nfi_view shape = {0};
+    if (!nfi_check_tensor(c, "reshape", "x", x) || !nfi_check_list(c, "reshape", dims, ndim) ||
+        !resolve_shape(c, &x->view, dims, ndim, &shape))
+        return NULL;
+    nfi_view view = x->view;
+    if (nfi_view_reshape(&view, shape.dims, ndim))
+        return read_only(nfi_apply_view(c, x, &view, reshape_derivative, NULL));
+    nf_tensor *copy = nfi_conform(c, x, x->view.dtype, true);
+    nf_tensor *result = nfi_shape_result(c, copy, shape.dims, ndim);
+    nf_release(copy);
+    return read_only(result);
+}
+
+nf_tensor *nfi_shape_result(nf_ctx *c, nf_tensor *result, const int64_t *dims, int ndim) {
+    if (!nfi_healthy(c))
+        return NULL;
+    const nfi_view view = nfi_view_dense(result->view.data, result->view.dtype, dims, ndim);
+    return nfi_apply_view(c, result, &view, reshape_derivative, NULL);
+}
+
+static void permute_derivative(nf_ctx *c, nfi_gradients *g) {
+    int64_t inverse[NF_MAX_DIMS];
+    for (int i = 0; i < g->shape[0]->ndim; i++)
+        inverse[g->attrs->axes[i]] = i;
+    g->din[0] = nf_permute(c, g->dout[0], inverse, g->shape[0]->ndim);
+}
+
+nf_tensor *nf_permute(nf_ctx *c, nf_tensor *x, const int64_t *axes, int naxes) {
+    if (!nfi_check_tensor(c, "permute", "x", x) || !nfi_check_list(c, "permute", axes, naxes))
+        return NULL;
+    nfi_view view = x->view;
+    nfi_attrs attrs = {0};
+    unsigned seen = 0;
+    for (int i = 0, axis = 0; i < naxes; i++) {
+        if (!nfi_check_axis(c, "permute", &x->view, axes[i], &axis))
+            return NULL;
+        seen |= 1U << axis;
+        attrs.axes[i] = (int8_t)axis;
+        view.dims[i] = x->view.dims[axis];
+        view.strides[i] = x->view.strides[axis];
+    }
+    if (naxes != view.ndim || seen != (1U << view.ndim) - 1)
+        return nfi_refuse(c, NF_ERR_SHAPE, "permute: %s must name each axis of the shape %s once",
+                          nfi_format_dims(axes, naxes).text, NFI_SHAPE(&x->view));
+    return nfi_apply_view(c, x, &view, permute_derivative, &attrs);
+}
+
+nf_tensor *nf_transpose(nf_ctx *c, nf_tensor *x, int axis0, int axis1) {
+    if (!nfi_check_tensor(c, "transpose", "x", x) || !nfi_check_axis(c, "transpose", &x->view, axis0, &axis0) ||
+        !nfi_check_axis(c, "transpose", &x->view, axis1, &axis1))
+        return NULL;
+    int64_t axes[NF_MAX_DIMS] = {0, 1, 2, 3, 4, 5, 6, 7};
+    axes[axis0] = axis1;
+    axes[axis1] = axis0;
+    return nf_permute(c, x, axes, x->view.ndim);
+}
+
+static void slice_derivative(nf_ctx *c, nfi_gradients *g) {
+    (void)c;
+    g->din[0] = g->dout[0];
+    g->sliced = true;
+}
+
+static int64_t clamp_bound(int64_t bound, int64_t length) {
+    return bound < 0 ? nfi_max(bound + length, 0) : nfi_min(bound, length);
+}
+
+nf_tensor *nf_slice(nf_ctx *c, nf_tensor *x, int axis, int64_t start, int64_t stop, int64_t step) {
+    if (!nfi_check_tensor(c, "slice", "x", x) ||
+        !nfi_require(c, x->view.ndim > 0, NF_ERR_SHAPE, "slice: a scalar, of shape [], has no axis to slice") ||
+        !nfi_check_axis(c, "slice", &x->view, axis, &axis) ||
+        !nfi_require(c, step > 0, NF_ERR_ARGUMENT, "slice: the step is %" PRId64 ", but must be positive", step))
+        return NULL;
+    nfi_view view = x->view;
+    start = clamp_bound(start, view.dims[axis]);
+    stop = clamp_bound(stop, view.dims[axis]);
+    nfi_view_slice(&view, axis, start, nfi_ceil_div(nfi_max(stop - start, 0), step), step);
+    return nfi_apply_view(c, x, &view, slice_derivative, &(nfi_attrs){.slice = {axis, start, step}});
+}
+
+static void expand_derivative(nf_ctx *c, nfi_gradients *g) {
+    (void)c;
+    g->din[0] = g->dout[0];
+}
+
+nf_tensor *nf_expand(nf_ctx *c, nf_tensor *x, const int64_t *dims, int ndim) {
+    if (!nfi_check_tensor(c, "expand", "x", x) || !nfi_check_list(c, "expand", dims, ndim))
+        return NULL;
+    nfi_view view = x->view;
+    int64_t lengths[NF_MAX_DIMS] = {0};
+    for (int i = 0, own = view.ndim - ndim; i < ndim; i++, own++)
+        lengths[i] = dims[i] == -1 && own >= 0 ? view.dims[own] : dims[i];
+    if (!nfi_check_dims(c, "expand", lengths, ndim) ||
+        !nfi_require(c, nfi_view_broadcast(&view, lengths, ndim), NF_ERR_SHAPE,
+                     "expand: the shape %s does not broadcast to %s; only an axis of length 1 can grow",
+                     NFI_SHAPE(&x->view), nfi_format_dims(dims, ndim).text))
+        return NULL;
+    return read_only(nfi_apply_view(c, x, &view, expand_derivative, NULL));
+}
