@@ -1,0 +1,199 @@
+/* The CUDA backend's queues and events, and the table from ops to launchers. */
+#include "cuda/families.h"
+#include "cuda/gemm.h"
+#include "cuda/runtime.h"
+#include "fault_params.h"
+
+#include <stdlib.h>
+
+/* Pointwise ops have no row. */
+static nf_status (*const launchers[NFI_OP_COUNT])(const nfi_call *call) = {
+    [NFI_OP_SUM] = nfi_cuda_reduce,
+    [NFI_OP_MAX] = nfi_cuda_reduce,
+    [NFI_OP_ARGMAX] = nfi_cuda_reduce,
+    [NFI_OP_SOFTMAX] = nfi_cuda_softmax,
+    [NFI_OP_SOFTMAX_BACKWARD] = nfi_cuda_softmax_backward,
+    [NFI_OP_MATMUL] = nfi_cuda_matmul,
+    [NFI_OP_LINEAR_GELU] = nfi_cuda_linear_gelu,
+    [NFI_OP_GELU_BIAS_BACKWARD] = nfi_cuda_gelu_bias_backward,
+    [NFI_OP_NORM] = nfi_cuda_norm,
+    [NFI_OP_ADD_NORM] = nfi_cuda_norm,
+    [NFI_OP_NORM_BACKWARD] = nfi_cuda_norm_backward,
+    [NFI_OP_ATTENTION] = nfi_cuda_attention,
+    [NFI_OP_ATTENTION_BACKWARD] = nfi_cuda_attention_backward,
+    [NFI_OP_CROSS_ENTROPY] = nfi_cuda_cross_entropy,
+    [NFI_OP_CROSS_ENTROPY_BACKWARD] = nfi_cuda_cross_entropy_backward,
+    [NFI_OP_EMBEDDING] = nfi_cuda_embedding,
+    [NFI_OP_EMBEDDING_BACKWARD] = nfi_cuda_embedding_backward,
+    [NFI_OP_ASSIGN_AT] = nfi_cuda_assign_at,
+    [NFI_OP_ARANGE] = nfi_cuda_arange,
+    [NFI_OP_RANDOM_KEY] = nfi_cuda_random_key,
+    [NFI_OP_UNIFORM] = nfi_cuda_sample,
+    [NFI_OP_NORMAL] = nfi_cuda_sample,
+    [NFI_OP_DROPOUT] = nfi_cuda_dropout,
+    [NFI_OP_ADAMW] = nfi_cuda_adamw,
+};
+
+static nf_status run(const nfi_call *call) {
+    nfi_cuda_device *device = nfi_cuda_device_of(nfi_cuda_queue_of(call));
+    nf_status (*launcher)(const nfi_call *) = nfi_ops[call->op].formula ? nfi_cuda_pointwise : launchers[call->op];
+    if (!launcher)
+        return nfi_fail(call->error, NF_ERR_UNAVAILABLE, "%s has no CUDA kernel; use \"cpu\"", nfi_ops[call->op].name);
+    CUcontext previous;
+    NFI_TRY(nfi_cuda_enter(device, &previous, call->error));
+    const nf_status status = launcher(call);
+    nfi_cuda_leave(device, previous);
+    return status;
+}
+
+static int device_count(void) {
+    int count;
+    nfi_cuda_start(&count, NULL);
+    return count;
+}
+
+static void queue_free(nfi_queue *base) {
+    nfi_cuda_queue *queue = (nfi_cuda_queue *)base;
+    nfi_cuda_device *device = nfi_cuda_device_of(queue);
+    nfi_cuda_gemm_state_free(queue);
+    nfi_cuda_free(base, queue->fault, sizeof(nfi_fault_record));
+    CUcontext previous;
+    if (queue->stream && nfi_cuda_can_clean_up() && nfi_cuda_enter(device, &previous, NULL) == NF_OK) {
+        nfi_cuda_staging_free(queue);
+        nfi_cuda_release_spare_blocks(queue);
+        nfi_cuda_check(device, cudaStreamDestroy(queue->stream), "destroying a stream", NULL);
+        nfi_cuda_leave(device, previous);
+    }
+    free(queue);
+}
+
+static nf_status open_stream(nfi_cuda_queue *queue, nfi_error *error) {
+    nfi_cuda_device *device = nfi_cuda_device_of(queue);
+    cudaStream_t stream = NULL;
+    NFI_TRY(
+        nfi_cuda_check(device, cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream", error));
+    queue->stream = stream;
+    queue->fault = nfi_cuda_alloc(&queue->base, sizeof(nfi_fault_record), error);
+    if (!queue->fault)
+        return NF_ERR_MEMORY;
+    return nfi_cuda_check(device, cudaMemsetAsync(queue->fault, 0, sizeof(nfi_fault_record), stream),
+                          "clearing the fault record", error);
+}
+
+static nf_status open_queue(nfi_cuda_queue *queue, nfi_error *error) {
+    nfi_cuda_device *device = nfi_cuda_device_of(queue);
+    nfi_nvrtc_identity compiler;
+    NFI_TRY(nfi_nvrtc_identify(&compiler, error));
+    NFI_TRY(nfi_cuda_choose_target(&device->hardware, &compiler, &queue->card, &queue->target, error));
+    CUcontext previous;
+    NFI_TRY(nfi_cuda_enter(device, &previous, error));
+    const nf_status status = open_stream(queue, error);
+    nfi_cuda_leave(device, previous);
+    return status;
+}
+
+static nfi_queue *queue_new(int index, nfi_error *error) {
+    nfi_cuda_device *device = nfi_cuda_device_get(index, error);
+    if (!device)
+        return NULL;
+    nfi_cuda_queue *queue = calloc(1, sizeof *queue);
+    if (!queue) {
+        nfi_fail(error, NF_ERR_MEMORY, "out of host memory for a queue on %s", device->base.id);
+        return NULL;
+    }
+    queue->base.device = &device->base;
+    queue->spare.lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    if (open_queue(queue, error) != NF_OK) {
+        queue_free(&queue->base);
+        return NULL;
+    }
+    return &queue->base;
+}
+
+/* An event of its own each time, since any thread may be here. */
+static nf_status order(nfi_queue *later, nfi_queue *earlier, nfi_error *error) {
+    if (!error && !nfi_cuda_can_clean_up())
+        return NF_OK;
+    nfi_cuda_device *device = (nfi_cuda_device *)later->device;
+    CUcontext previous;
+    NFI_TRY(nfi_cuda_enter(device, &previous, error));
+    cudaEvent_t reached = NULL;
+    cudaError_t result = cudaEventCreateWithFlags(&reached, cudaEventDisableTiming);
+    if (result == cudaSuccess) {
+        result = cudaEventRecord(reached, ((nfi_cuda_queue *)earlier)->stream);
+        if (result == cudaSuccess)
+            result = cudaStreamWaitEvent(((nfi_cuda_queue *)later)->stream, reached, 0);
+        (void)cudaEventDestroy(reached);
+    }
+    const nf_status status = nfi_cuda_check(device, result, "ordering two contexts", error);
+    nfi_cuda_leave(device, previous);
+    return status;
+}
+
+static void *event_new(nfi_device *base, nfi_error *error) {
+    nfi_cuda_device *device = (nfi_cuda_device *)base;
+    CUcontext previous;
+    if (nfi_cuda_enter(device, &previous, error) != NF_OK)
+        return NULL;
+    cudaEvent_t event = NULL;
+    const nf_status status =
+        nfi_cuda_check(device, cudaEventCreateWithFlags(&event, cudaEventDefault), "creating an event", error);
+    nfi_cuda_leave(device, previous);
+    return status == NF_OK ? event : NULL;
+}
+
+static void event_free(nfi_device *base, void *event) {
+    nfi_cuda_device *device = (nfi_cuda_device *)base;
+    CUcontext previous;
+    if (!nfi_cuda_can_clean_up() || nfi_cuda_enter(device, &previous, NULL) != NF_OK)
+        return;
+    nfi_cuda_check(device, cudaEventDestroy(event), "destroying an event", NULL);
+    nfi_cuda_leave(device, previous);
+}
+
+static nf_status event_record(nfi_queue *queue, void *event, nfi_error *error) {
+    nfi_cuda_device *device = (nfi_cuda_device *)queue->device;
+    CUcontext previous;
+    NFI_TRY(nfi_cuda_enter(device, &previous, error));
+    const nf_status status =
+        nfi_cuda_check(device, cudaEventRecord(event, ((nfi_cuda_queue *)queue)->stream), "recording an event", error);
+    nfi_cuda_leave(device, previous);
+    return status;
+}
+
+static nf_status event_elapsed(nfi_device *base, void *start, void *end, double *ms, nfi_error *error) {
+    nfi_cuda_device *device = (nfi_cuda_device *)base;
+    CUcontext previous;
+    NFI_TRY(nfi_cuda_enter(device, &previous, error));
+    float elapsed = 0;
+    cudaError_t result = cudaEventSynchronize(start);
+    if (result == cudaSuccess)
+        result = cudaEventSynchronize(end);
+    if (result == cudaSuccess)
+        result = cudaEventElapsedTime(&elapsed, start, end);
+    const nf_status status = nfi_cuda_check(device, result, "timing two events", error);
+    nfi_cuda_leave(device, previous);
+    if (status == NF_OK)
+        *ms = elapsed;
+    return status;
+}
+
+const nfi_backend nfi_cuda_backend = {
+    .name = "cuda",
+    .device_count = device_count,
+    .queue_new = queue_new,
+    .queue_free = queue_free,
+    .alloc = nfi_cuda_alloc,
+    .free = nfi_cuda_free,
+    .reserved_bytes = nfi_cuda_reserved_bytes,
+    .upload = nfi_cuda_upload,
+    .download = nfi_cuda_download,
+    .sync = nfi_cuda_sync,
+    .recover = nfi_cuda_recover,
+    .order = order,
+    .event_new = event_new,
+    .event_free = event_free,
+    .event_record = event_record,
+    .event_elapsed = event_elapsed,
+    .run = run,
+};

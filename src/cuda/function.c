@@ -1,0 +1,130 @@
+#include "cuda/function.h"
+
+#include "base/log.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+static uint64_t mix(uint64_t hash, uint64_t value) {
+    hash = (hash ^ value) * 0x9E3779B97F4A7C15ULL;
+    return hash ^ hash >> 32;
+}
+
+static uint64_t hash_of(const nfi_cuda_kernel *kernel) {
+    uint64_t hash = mix(0, (uintptr_t)kernel->entry);
+    for (int i = 0; i < kernel->count; i++)
+        hash = mix(hash, (uintptr_t)kernel->defines[i].text + (uint64_t)kernel->defines[i].number);
+    return hash;
+}
+
+static bool matches(const nfi_cuda_function *function, const nfi_cuda_kernel *kernel, nfi_cuda_target target) {
+    const nfi_cuda_kernel *own = &function->kernel;
+    return function->target.arch == target.arch && function->target.ptx == target.ptx && own->file == kernel->file &&
+           own->entry == kernel->entry && own->count == kernel->count &&
+           memcmp(own->defines, kernel->defines, (size_t)kernel->count * sizeof kernel->defines[0]) == 0;
+}
+
+static nfi_cuda_function *find(nfi_cuda_function *function, uint64_t hash, const nfi_cuda_kernel *kernel,
+                               nfi_cuda_target target) {
+    while (function && (function->hash != hash || !matches(function, kernel, target)))
+        function = function->next;
+    return function;
+}
+
+static double seconds_now(void) {
+    struct timespec now = {0};
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+static CUresult load_module(nfi_cuda_function *function, const void *code) {
+    CUmodule module = NULL;
+    CUresult result = nfi_cuda_driver.cuModuleLoadData(&module, code);
+    if (result != CUDA_SUCCESS)
+        return result;
+    result = nfi_cuda_driver.cuModuleGetFunction(&function->handle, module, function->kernel.entry);
+    if (result != CUDA_SUCCESS)
+        (void)nfi_cuda_driver.cuModuleUnload(module);
+    return result;
+}
+
+/* Leaves the driver's verdict on the code in *result. */
+static nf_status build_and_load(nfi_cuda_function *function, bool fresh, CUresult *result, nfi_error *error) {
+    const nfi_cuda_recipe recipe = {
+        .sources = nfi_cuda_sources, .kernel = &function->kernel, .target = function->target};
+    const double start = seconds_now();
+    nfi_cuda_image image;
+    const nf_status status = nfi_cuda_build(&recipe, fresh, &image, error);
+    if (status == NF_OK) {
+        function->compile_seconds = image.log ? seconds_now() - start : 0;
+        *result = load_module(function, image.code);
+    }
+    nfi_cuda_image_free(&image);
+    return status;
+}
+
+static nf_status load(nfi_cuda_device *device, nfi_cuda_function *function, nfi_error *error) {
+    CUresult result = CUDA_SUCCESS;
+    NFI_TRY(build_and_load(function, false, &result, error));
+    if (function->compile_seconds == 0 && nfi_cuda_check(device, result, "loading", NULL) == NF_ERR_BACKEND) {
+        nfi_log(NF_LOG_INFO, "the driver refused the cached code of %s (CUDA error %d), which will be replaced",
+                function->label.text, (int)result);
+        NFI_TRY(build_and_load(function, true, &result, error));
+    }
+    if (result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION)
+        return nfi_fail(error, NF_ERR_UNAVAILABLE,
+                        "the NVIDIA driver is older than NVRTC, and cannot load the PTX of %s; update the driver, or "
+                        "set NF_NVRTC to an older copy",
+                        function->label.text);
+    char doing[sizeof function->label + 16];
+    snprintf(doing, sizeof doing, "loading %s", function->label.text);
+    return nfi_cuda_check(device, result, doing, error);
+}
+
+static nfi_cuda_function *function_new(const nfi_call *call, const nfi_cuda_kernel *kernel, uint64_t hash) {
+    const nfi_cuda_queue *queue = nfi_cuda_queue_of(call);
+    nfi_cuda_function *function = calloc(1, sizeof *function);
+    if (!function) {
+        nfi_fail(call->error, NF_ERR_MEMORY, "out of host memory while loading %s", kernel->entry);
+        return NULL;
+    }
+    function->hash = hash;
+    function->kernel = *kernel;
+    function->target = queue->target;
+    function->label = nfi_cuda_label_of(kernel, queue->target);
+    function->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    if (load(nfi_cuda_device_of(queue), function, call->error) != NF_OK) {
+        free(function);
+        return NULL;
+    }
+    return function;
+}
+
+nfi_cuda_function *nfi_cuda_function_get(const nfi_call *call, const nfi_cuda_kernel *kernel) {
+    if (kernel->count > NFI_CUDA_MAX_DEFINES) {
+        nfi_fail(call->error, NF_ERR_COMPILE, "%s has %d macros, and the most is %d", kernel->entry, kernel->count,
+                 NFI_CUDA_MAX_DEFINES);
+        return NULL;
+    }
+    const nfi_cuda_queue *queue = nfi_cuda_queue_of(call);
+    nfi_cuda_device *device = nfi_cuda_device_of(queue);
+    const uint64_t hash = hash_of(kernel);
+    _Atomic(nfi_cuda_function *) *bucket = &device->functions[hash % NFI_CUDA_FUNCTION_BUCKETS];
+    nfi_cuda_function *function = find(*bucket, hash, kernel, queue->target);
+    if (function)
+        return function;
+
+    pthread_mutex_lock(&device->lock);
+    function = find(*bucket, hash, kernel, queue->target);
+    if (!function) {
+        function = function_new(call, kernel, hash);
+        if (function) {
+            function->next = *bucket;
+            *bucket = function;
+        }
+    }
+    pthread_mutex_unlock(&device->lock);
+    return function;
+}

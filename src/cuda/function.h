@@ -1,0 +1,31 @@
+/* Each device's table of loaded kernels. */
+#ifndef NFI_CUDA_FUNCTION_H
+#define NFI_CUDA_FUNCTION_H
+
+#include "cuda/runtime.h"
+
+enum { NFI_CUDA_REMEMBERED = 16 };
+
+/* Never freed, and never moved once it is in the table. */
+typedef struct nfi_cuda_function {
+    struct nfi_cuda_function *next;
+    uint64_t hash;
+    nfi_cuda_kernel kernel;
+    nfi_cuda_target target;
+    CUfunction handle;
+    nfi_cuda_label label;
+    double compile_seconds;  /* 0 if it came from the disk cache */
+    atomic_int shared_limit; /* the dynamic shared memory that it has been allowed */
+
+    pthread_mutex_t lock; /* for raising that limit, and for what follows */
+    int reason_count, residency_count;
+    uint64_t reasons[NFI_CUDA_REMEMBERED]; /* hashes of those that were logged */
+    struct {
+        int threads, shared_bytes, cluster, count;
+    } residencies[NFI_CUDA_REMEMBERED];
+} nfi_cuda_function;
+
+/* The kernel, loaded on first use, or NULL with the reason in call->error. Takes no lock once it is loaded. */
+nfi_cuda_function *nfi_cuda_function_get(const nfi_call *call, const nfi_cuda_kernel *kernel);
+
+#endif

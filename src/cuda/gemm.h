@@ -1,0 +1,30 @@
+/* One call to cuBLASLt. */
+#ifndef NFI_CUDA_GEMM_H
+#define NFI_CUDA_GEMM_H
+
+#include "cuda/runtime.h"
+
+/* A batch of matrices whose rows (or, if transposed, columns) are dense and `leading` elements apart. */
+typedef struct {
+    void *data;
+    int64_t leading, batch_stride;
+    bool transposed;
+} nfi_gemm_matrix;
+
+/* out [m, n] = a [m, k] b [k, n]. Every size is positive and, like the leading strides, fits 31 bits. */
+typedef struct {
+    nf_dtype dtype, out_dtype;
+    int64_t batch, m, n, k;
+    nfi_gemm_matrix a, b, out; /* out is never transposed */
+    const void *bias;          /* nullable; [n], of out_dtype */
+    bool accumulate;           /* adds to what out holds */
+    bool gelu;                 /* the tanh form */
+    void *pre;                 /* nullable; laid out as out, for what GELU was applied to */
+} nfi_gemm;
+
+/* Where cuBLASLt has no algorithm, queues nothing, and gives NF_OK with *ran false. Honours call->tf32. */
+nf_status nfi_cuda_gemm(const nfi_call *call, const nfi_gemm *gemm, bool *ran);
+
+void nfi_cuda_gemm_state_free(nfi_cuda_queue *queue);
+
+#endif

@@ -1,0 +1,60 @@
+#include "cuda/library.h"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static bool found_in(const char *folder, const char *subfolder, const char *soname, char path[PATH_MAX]) {
+    return folder && *folder && snprintf(path, PATH_MAX, "%s%s/%s", folder, subfolder, soname) < PATH_MAX &&
+           access(path, R_OK) == 0;
+}
+
+/* The program's run path, LD_LIBRARY_PATH and the system's folders, but not those that only ld.so.cache knows. */
+static bool found_on_loader_path(const char *soname, char path[PATH_MAX]) {
+    void *program = dlopen(NULL, RTLD_LAZY);
+    if (!program)
+        return false;
+    bool found = false;
+    Dl_serinfo sizes;
+    Dl_serinfo *search = dlinfo(program, RTLD_DI_SERINFOSIZE, &sizes) == 0 ? malloc(sizes.dls_size) : NULL;
+    if (search && dlinfo(program, RTLD_DI_SERINFOSIZE, search) == 0 && dlinfo(program, RTLD_DI_SERINFO, search) == 0) {
+        const Dl_serpath *folders = search->dls_serpath;
+        for (unsigned i = 0; i < search->dls_cnt && !found; i++)
+            found = found_in(folders[i].dls_name, "", soname, path);
+    }
+    free(search);
+    dlclose(program);
+    return found;
+}
+
+static bool found_in_toolkit(const char *root, const char *soname, char path[PATH_MAX]) {
+    return found_in(root, "/lib64", soname, path) || found_in(root, "/lib", soname, path);
+}
+
+static bool found_by_opening(const char *soname, char path[PATH_MAX]) {
+    void *library = dlopen(soname, RTLD_LAZY | RTLD_LOCAL);
+    struct link_map *map = NULL;
+    return library && dlinfo(library, RTLD_DI_LINKMAP, &map) == 0 &&
+           snprintf(path, PATH_MAX, "%s", map->l_name) < PATH_MAX;
+}
+
+bool nfi_library_find(const char *soname, char path[PATH_MAX]) {
+    return found_on_loader_path(soname, path) || found_in(NFI_CUDA_LIBRARY_DIR, "", soname, path) ||
+           found_in_toolkit(secure_getenv("CUDA_HOME"), soname, path) ||
+           found_in_toolkit("/usr/local/cuda", soname, path) || found_by_opening(soname, path);
+}
+
+nf_status nfi_library_open(const char *path, const nfi_symbol *symbols, int count, nfi_error *error) {
+    void *library = dlopen(path, RTLD_LAZY | RTLD_LOCAL);
+    if (!library)
+        return nfi_fail(error, NF_ERR_UNAVAILABLE, "%s cannot be loaded: %s", path, dlerror());
+    for (int i = 0; i < count; i++) {
+        *symbols[i].address = dlsym(library, symbols[i].name);
+        if (!*symbols[i].address)
+            return nfi_fail(error, NF_ERR_UNAVAILABLE, "%s lacks %s; use the library of CUDA 11.8 or later", path,
+                            symbols[i].name);
+    }
+    return NF_OK;
+}

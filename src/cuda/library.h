@@ -1,0 +1,22 @@
+/* Finding and opening the toolkit's shared libraries, none of which is linked. */
+#ifndef NFI_CUDA_LIBRARY_H
+#define NFI_CUDA_LIBRARY_H
+
+#include "base/error.h"
+
+#include <limits.h>
+#include <stdbool.h>
+
+/* Finds the file of a soname: on the loader's path, in the toolkit of the build, in CUDA_HOME and in /usr/local/cuda,
+ * all without opening it; and failing those, wherever dlopen finds it. */
+bool nfi_library_find(const char *soname, char path[PATH_MAX]);
+
+typedef struct {
+    const char *name;
+    void **address;
+} nfi_symbol;
+
+/* Opens a library for good, and looks up every symbol. */
+nf_status nfi_library_open(const char *path, const nfi_symbol *symbols, int count, nfi_error *error);
+
+#endif

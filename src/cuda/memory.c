@@ -1,0 +1,172 @@
+/* Device memory: a stream-ordered pool that keeps what it has taken, behind each queue's spare small blocks. */
+#include "base/integer.h"
+#include "base/log.h"
+#include "cuda/runtime.h"
+
+enum {
+    SMALLEST_BLOCK = 512,
+    LARGEST_SPARE_BLOCK = SMALLEST_BLOCK << (NFI_CUDA_SIZE_CLASSES - 1),
+    MOST_SPARE_BYTES = 32 << 20,
+};
+
+static size_t block_size(size_t bytes) {
+    return bytes > LARGEST_SPARE_BLOCK ? bytes : (size_t)nfi_ceil_pow2(nfi_max((int64_t)bytes, SMALLEST_BLOCK));
+}
+
+static void *take_spare(nfi_cuda_spare_blocks *spare, size_t size) {
+    if (size > LARGEST_SPARE_BLOCK)
+        return NULL;
+    const int size_class = __builtin_ctzll(size / SMALLEST_BLOCK);
+    void *data = NULL;
+    pthread_mutex_lock(&spare->lock);
+    if (spare->counts[size_class] > 0) {
+        data = spare->blocks[size_class][--spare->counts[size_class]];
+        spare->bytes -= size;
+    }
+    pthread_mutex_unlock(&spare->lock);
+    return data;
+}
+
+static bool keep_spare(nfi_cuda_spare_blocks *spare, void *data, size_t size) {
+    if (size > LARGEST_SPARE_BLOCK)
+        return false;
+    const int size_class = __builtin_ctzll(size / SMALLEST_BLOCK);
+    pthread_mutex_lock(&spare->lock);
+    const bool room = spare->counts[size_class] < NFI_CUDA_BLOCKS_PER_CLASS && spare->bytes + size <= MOST_SPARE_BYTES;
+    if (room) {
+        spare->blocks[size_class][spare->counts[size_class]++] = data;
+        spare->bytes += size;
+    }
+    pthread_mutex_unlock(&spare->lock);
+    return room;
+}
+
+static cudaError_t take_block(nfi_cuda_queue *queue, size_t size, void **data) {
+    nfi_cuda_device *device = nfi_cuda_device_of(queue);
+    if (device->pool)
+        return cudaMallocFromPoolAsync(data, size, device->pool, queue->stream);
+    const cudaError_t result = cudaMalloc(data, size);
+    if (result == cudaSuccess)
+        device->unpooled_bytes += size;
+    return result;
+}
+
+static void return_block(nfi_cuda_queue *queue, void *data, size_t size) {
+    nfi_cuda_device *device = nfi_cuda_device_of(queue);
+    cudaError_t result = device->pool ? cudaFreeAsync(data, queue->stream) : cudaStreamSynchronize(queue->stream);
+    if (!device->pool && result == cudaSuccess) {
+        result = cudaFree(data);
+        device->unpooled_bytes -= size;
+    }
+    nfi_cuda_check(device, result, "freeing memory", NULL);
+}
+
+void nfi_cuda_release_spare_blocks(nfi_cuda_queue *queue) {
+    for (size_t size = SMALLEST_BLOCK; size <= LARGEST_SPARE_BLOCK; size *= 2)
+        for (void *data = take_spare(&queue->spare, size); data; data = take_spare(&queue->spare, size))
+            return_block(queue, data, size);
+}
+
+/* Waits for the whole device, since a block freed on any queue leaves the pool only when its work is done. */
+static nf_status trim(nfi_cuda_queue *queue, nfi_error *error) {
+    nfi_cuda_device *device = nfi_cuda_device_of(queue);
+    (void)cudaGetLastError();
+    nfi_cuda_release_spare_blocks(queue);
+    cudaError_t result = cudaDeviceSynchronize();
+    if (result == cudaSuccess && device->pool)
+        result = cudaMemPoolTrimTo(device->pool, 0);
+    return nfi_cuda_check(device, result, "releasing cached memory", error);
+}
+
+static double mebibytes(size_t bytes) {
+    return (double)bytes / (1 << 20);
+}
+
+/* A size beyond the address space counts as an invalid value. */
+static bool is_out_of_memory(cudaError_t result) {
+    return result == cudaErrorMemoryAllocation || result == cudaErrorInvalidValue;
+}
+
+static nf_status take_block_or_trim(nfi_cuda_queue *queue, size_t size, void **data, nfi_error *error) {
+    nfi_cuda_device *device = nfi_cuda_device_of(queue);
+    cudaError_t result = take_block(queue, size, data);
+    if (is_out_of_memory(result)) {
+        nfi_log(NF_LOG_INFO, "%s has no room for %.1f MiB: releasing cached memory", device->base.id, mebibytes(size));
+        NFI_TRY(trim(queue, error));
+        result = take_block(queue, size, data);
+    }
+    if (!is_out_of_memory(result))
+        return nfi_cuda_check(device, result, "allocating memory", error);
+
+    NFI_TRY(trim(queue, error)); /* the pool may have grown on the way to failing */
+    size_t available = 0, total = 0;
+    NFI_TRY(nfi_cuda_check(device, cudaMemGetInfo(&available, &total), "measuring free memory", error));
+    return nfi_fail(error, NF_ERR_MEMORY,
+                    "out of memory on %s: %.1f MiB were asked for, %.1f of %.1f MiB are free, and this process's "
+                    "tensors hold %.1f MiB; use a smaller batch, or end scopes sooner",
+                    device->base.id, mebibytes(size), mebibytes(available), mebibytes(total),
+                    mebibytes(device->base.in_use));
+}
+
+void *nfi_cuda_alloc(nfi_queue *base, size_t bytes, nfi_error *error) {
+    nfi_cuda_queue *queue = (nfi_cuda_queue *)base;
+    nfi_cuda_device *device = nfi_cuda_device_of(queue);
+    if (nfi_cuda_usable(device, error) != NF_OK)
+        return NULL;
+    const size_t size = block_size(bytes);
+    void *data = take_spare(&queue->spare, size);
+    CUcontext previous;
+    if (data || nfi_cuda_enter(device, &previous, error) != NF_OK)
+        return data;
+    const nf_status status = take_block_or_trim(queue, size, &data, error);
+    nfi_cuda_leave(device, previous);
+    return status == NF_OK ? data : NULL;
+}
+
+void nfi_cuda_free(nfi_queue *base, void *data, size_t bytes) {
+    nfi_cuda_queue *queue = (nfi_cuda_queue *)base;
+    nfi_cuda_device *device = nfi_cuda_device_of(queue);
+    const size_t size = block_size(bytes);
+    CUcontext previous;
+    if (!data || !nfi_cuda_can_clean_up() || keep_spare(&queue->spare, data, size) ||
+        nfi_cuda_enter(device, &previous, NULL) != NF_OK)
+        return;
+    return_block(queue, data, size);
+    nfi_cuda_leave(device, previous);
+}
+
+size_t nfi_cuda_reserved_bytes(nfi_device *base) {
+    nfi_cuda_device *device = (nfi_cuda_device *)base;
+    if (!device->pool)
+        return device->unpooled_bytes;
+    uint64_t bytes = 0;
+    CUcontext previous;
+    if (nfi_cuda_enter(device, &previous, NULL) != NF_OK)
+        return 0;
+    nfi_cuda_check(device, cudaMemPoolGetAttribute(device->pool, cudaMemPoolAttrReservedMemCurrent, &bytes),
+                   "measuring the pool", NULL);
+    nfi_cuda_leave(device, previous);
+    return bytes;
+}
+
+/* A pool of our own, so that its settings do not change the default pool of other libraries in the process. */
+nf_status nfi_cuda_pool_new(nfi_cuda_device *device, nfi_error *error) {
+    const struct cudaMemPoolProps properties = {
+        .allocType = cudaMemAllocationTypePinned,
+        .location = {.type = cudaMemLocationTypeDevice, .id = device->index},
+    };
+    int supported = 0;
+    cudaError_t result = cudaDeviceGetAttribute(&supported, cudaDevAttrMemoryPoolsSupported, device->index);
+    if (result == cudaSuccess)
+        result = supported ? cudaMemPoolCreate(&device->pool, &properties) : cudaErrorNotSupported;
+    if (result == cudaErrorNotSupported) {
+        (void)cudaGetLastError();
+        device->pool = NULL;
+        nfi_log(NF_LOG_WARN, "%s has no memory pools, so freeing a large tensor waits for the GPU", device->base.id);
+        return NF_OK;
+    }
+    uint64_t keep_everything = UINT64_MAX;
+    if (result == cudaSuccess)
+        result = cudaMemPoolSetAttribute(device->pool, cudaMemPoolAttrReleaseThreshold, &keep_everything);
+    return nfi_cuda_check(device, result, "creating the memory pool", error);
+}

@@ -1,0 +1,102 @@
+/* The device and the queue, as the files of the runtime share them. Launchers need only launch.h. */
+#ifndef NFI_CUDA_RUNTIME_H
+#define NFI_CUDA_RUNTIME_H
+
+#include "cuda/driver.h"
+#include "cuda/jit.h"
+#include "cuda/launch.h"
+
+#include <pthread.h>
+
+enum { NFI_CUDA_FUNCTION_BUCKETS = 1024 };
+
+typedef struct {
+    nfi_device base;
+    int index;
+    CUcontext context;      /* the primary one, retained for good */
+    nfi_cuda_card hardware; /* before NVRTC and the environment have had their say */
+    atomic_int lost;        /* the sticky CUDA error, or 0 */
+    cudaMemPool_t pool;     /* NULL where the device has no pools */
+    atomic_size_t unpooled_bytes;
+    pthread_mutex_t lock; /* for adding to `functions`, which is read without it, and for `blas` */
+    _Atomic(struct nfi_cuda_function *) functions[NFI_CUDA_FUNCTION_BUCKETS];
+    struct cublasLtContext *blas;
+} nfi_cuda_device;
+
+/* Freed blocks of 512 bytes to 1 MiB, by powers of two. They are reused in the queue's order, with no call to CUDA. */
+enum { NFI_CUDA_SIZE_CLASSES = 12, NFI_CUDA_BLOCKS_PER_CLASS = 128 };
+typedef struct {
+    pthread_mutex_t lock;
+    size_t bytes;
+    int counts[NFI_CUDA_SIZE_CLASSES];
+    void *blocks[NFI_CUDA_SIZE_CLASSES][NFI_CUDA_BLOCKS_PER_CLASS];
+} nfi_cuda_spare_blocks;
+
+/* A ring of pinned memory, through which small uploads queue up behind running work. */
+enum { NFI_CUDA_STAGING_SEGMENTS = 4 };
+typedef struct {
+    char *memory; /* NULL until an upload finds the stream busy */
+    int segment;
+    size_t used;
+    cudaEvent_t drained[NFI_CUDA_STAGING_SEGMENTS]; /* NULL until the segment is first left */
+} nfi_cuda_staging;
+
+typedef struct {
+    nfi_queue base;
+    cudaStream_t stream;
+    nfi_cuda_card card;
+    nfi_cuda_target target;
+    void *fault;         /* an nfi_fault_record */
+    bool may_have_fault; /* a kernel was given the record since it was last seen clean */
+    bool fault_reported;
+    nfi_cuda_spare_blocks spare;
+    nfi_cuda_staging staging;
+    struct nfi_cuda_gemm_state *gemm; /* NULL until the first product */
+} nfi_cuda_queue;
+
+static inline nfi_cuda_queue *nfi_cuda_queue_of(const nfi_call *call) {
+    return (nfi_cuda_queue *)call->queue;
+}
+
+static inline nfi_cuda_device *nfi_cuda_device_of(const nfi_cuda_queue *queue) {
+    return (nfi_cuda_device *)queue->base.device;
+}
+
+/* device.c */
+
+/* The device, opened on first use, or NULL with the reason. */
+nfi_cuda_device *nfi_cuda_device_get(int index, nfi_error *error);
+
+/* Fails after a fork, and once the device is lost. */
+nf_status nfi_cuda_usable(nfi_cuda_device *device, nfi_error *error);
+
+/* Every call to CUDA stands between these two, which make the device's context current and then put the caller's back.
+ * cudaSetDevice cannot do that: restoring a thread that had no context would create one on device 0. */
+nf_status nfi_cuda_enter(nfi_cuda_device *device, CUcontext *previous, nfi_error *error);
+void nfi_cuda_leave(const nfi_cuda_device *device, CUcontext previous);
+
+/* Words a cudaError_t or a CUresult, which share their numbers. `doing` names the action, as in "copying to the GPU".
+ */
+nf_status nfi_cuda_check(nfi_cuda_device *device, int result, const char *doing, nfi_error *error);
+
+/* target.c */
+
+/* What kernels are compiled for on this hardware, given NVRTC, NF_CUDA_ARCH and NF_KERNELS. */
+nf_status nfi_cuda_choose_target(const nfi_cuda_card *hardware, const nfi_nvrtc_identity *compiler, nfi_cuda_card *card,
+                                 nfi_cuda_target *target, nfi_error *error);
+
+/* memory.c: the first two need the context current; the others are the backend's. */
+nf_status nfi_cuda_pool_new(nfi_cuda_device *device, nfi_error *error);
+void nfi_cuda_release_spare_blocks(nfi_cuda_queue *queue);
+void *nfi_cuda_alloc(nfi_queue *base, size_t bytes, nfi_error *error);
+void nfi_cuda_free(nfi_queue *base, void *data, size_t bytes);
+size_t nfi_cuda_reserved_bytes(nfi_device *base);
+
+/* transfer.c: the first needs the context current; the others are the backend's. */
+void nfi_cuda_staging_free(nfi_cuda_queue *queue);
+nf_status nfi_cuda_upload(nfi_queue *base, void *dst, const void *src, size_t bytes, nfi_error *error);
+nf_status nfi_cuda_download(nfi_queue *base, void *dst, const void *src, size_t bytes, nfi_error *error);
+nf_status nfi_cuda_sync(nfi_queue *base, nfi_error *error);
+nf_status nfi_cuda_recover(nfi_queue *base, nfi_error *error);
+
+#endif

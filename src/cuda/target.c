@@ -1,0 +1,70 @@
+/* Which architecture kernels are compiled for, and which class of them may run. */
+#include "base/integer.h"
+#include "cuda/runtime.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { OLDEST_ARCH = 75, HOPPER_ARCH = 90 };
+
+static const struct {
+    const char *name;
+    int arch, shared_bytes;
+} older_cards[] = {
+    {"compute_75", 75, 64 * 1024},
+    {"compute_80", 80, 163 * 1024},
+    {"compute_86", 86, 99 * 1024},
+    {"compute_89", 89, 99 * 1024},
+};
+
+static nf_status imitate_card(const char *name, nfi_cuda_card *card, nfi_error *error) {
+    for (int i = 0; i < NFI_COUNT(older_cards); i++) {
+        if (strcmp(name, older_cards[i].name) != 0)
+            continue;
+        if (older_cards[i].arch > card->arch)
+            return nfi_fail(error, NF_ERR_ARGUMENT, "NF_CUDA_ARCH is %s, which is newer than this sm_%d card; unset it",
+                            name, card->arch);
+        card->arch = older_cards[i].arch;
+        card->shared_bytes = (int)nfi_min(card->shared_bytes, older_cards[i].shared_bytes);
+        return NF_OK;
+    }
+    return nfi_fail(error, NF_ERR_ARGUMENT,
+                    "NF_CUDA_ARCH is \"%s\"; use compute_75, compute_80, compute_86 or compute_89, or unset it", name);
+}
+
+static nf_status limit_tier(nfi_cuda_card *card, nfi_error *error) {
+    const char *limit = getenv("NF_KERNELS");
+    if (!limit || !*limit)
+        return NF_OK;
+    if (strcmp(limit, "portable") == 0)
+        card->tier = NFI_TIER_PORTABLE;
+    else if (strcmp(limit, "mma") == 0)
+        card->tier = (nfi_cuda_tier)nfi_min(card->tier, NFI_TIER_MMA);
+    else
+        return nfi_fail(error, NF_ERR_ARGUMENT, "NF_KERNELS is \"%s\"; use portable or mma, or unset it", limit);
+    return NF_OK;
+}
+
+nf_status nfi_cuda_choose_target(const nfi_cuda_card *hardware, const nfi_nvrtc_identity *compiler, nfi_cuda_card *card,
+                                 nfi_cuda_target *target, nfi_error *error) {
+    *card = *hardware;
+    const char *imitated = getenv("NF_CUDA_ARCH");
+    const bool imitating = imitated && *imitated;
+    if (imitating)
+        NFI_TRY(imitate_card(imitated, card, error));
+
+    const int arch = nfi_nvrtc_best_arch(compiler, card->arch);
+    if (arch < OLDEST_ARCH)
+        return nfi_fail(error, NF_ERR_UNAVAILABLE,
+                        "the GPU is sm_%d, and the kernels need sm_%d or later and an NVRTC that supports it; use "
+                        "\"cpu\"",
+                        card->arch, OLDEST_ARCH);
+    const bool ptx = imitating || arch != card->arch;
+    const bool hopper = NFI_CUDA_HAS_TMA && arch == HOPPER_ARCH && !ptx && compiler->major >= 12;
+    *target = (nfi_cuda_target){.arch = arch, .ptx = ptx, .specific = hopper};
+    card->arch = arch;
+    card->tier = arch >= 80 ? NFI_TIER_MMA : NFI_TIER_PORTABLE;
+    if (hopper)
+        card->tier = NFI_TIER_HOPPER;
+    return limit_tier(card, error);
+}
