@@ -1,0 +1,133 @@
+/* Launches the mma.sync attention kernels. */
+#include "base/integer.h"
+#include "cuda/aligned_rows.h"
+#include "cuda/attention_plan.h"
+#include "cuda/knob.h"
+
+enum { HALF_BYTES = 2, MAX_LENGTH = 1 << 29 };
+
+typedef struct {
+    int queries, keys, warps;
+} tiling;
+
+const char *nfi_attention_mma_refusal(const nfi_call *call) {
+    const nfi_view *q = call->in[NFI_ATTENTION_Q];
+    if (!nfi_is_half(q->dtype))
+        return "tensor cores take only f16 and bf16";
+    if (nfi_cuda_card_of(call)->tier < NFI_TIER_MMA)
+        return "the card, or NF_KERNELS, rules out mma.sync";
+    if (q->dims[2] > MAX_LENGTH || call->in[NFI_ATTENTION_K]->dims[2] > MAX_LENGTH)
+        return "a sequence is longer than 2^29";
+    return q->dims[3] == 0 ? "the head size is 0" : NULL;
+}
+
+/* 32, 64, 96, 128, 192 or 256. */
+static int head_class(const nfi_attention_plan *plan) {
+    return (int)nfi_round_up(plan->params.head_size, plan->params.head_size <= 128 ? 32 : 64);
+}
+
+/* Masks and dropout need registers of their own, which smaller tiles leave free. */
+static bool is_plain(const nfi_attention_plan *plan) {
+    return !plan->call->in[NFI_ATTENTION_MASK] && !plan->params.random_key;
+}
+
+static nf_status align_input(nfi_attention_plan *plan, int input, nfi_attention_operand *operand) {
+    nfi_view aligned;
+    NFI_TRY(nfi_align_rows(&plan->scratch, plan->call->in[input], NFI_CHUNK_HALVES, &aligned));
+    *operand = nfi_attention_operand_of(&aligned);
+    return NF_OK;
+}
+
+static nf_status align_qkv(nfi_attention_plan *plan) {
+    NFI_TRY(align_input(plan, NFI_ATTENTION_Q, &plan->params.q));
+    NFI_TRY(align_input(plan, NFI_ATTENTION_K, &plan->params.k));
+    return align_input(plan, NFI_ATTENTION_V, &plan->params.v);
+}
+
+static nfi_cuda_kernel tiled_kernel(const nfi_attention_plan *plan, const char *file, const char *entry, tiling tile) {
+    const bool folds = !plan->call->in[NFI_ATTENTION_MASK] && plan->params.scale > 1e-30 && plan->params.scale < 1e30;
+    nfi_cuda_kernel kernel = nfi_attention_kernel(plan, file, entry);
+    nfi_cuda_define(&kernel, "SCALE_FIRST", !folds);
+    nfi_cuda_define(&kernel, "HEAD", head_class(plan));
+    nfi_cuda_define(&kernel, "PADDED", head_class(plan) != plan->params.head_size);
+    nfi_cuda_define(&kernel, "QUERY_TILE", tile.queries);
+    nfi_cuda_define(&kernel, "KEY_TILE", tile.keys);
+    nfi_cuda_define(&kernel, "BLOCK_WARPS", tile.warps);
+    return kernel;
+}
+
+static int forward_bytes(tiling tile, int head) {
+    return HALF_BYTES * head * (tile.queries + 2 * tile.keys);
+}
+
+static tiling forward_tiling(const nfi_attention_plan *plan) {
+    const nfi_cuda_card *card = nfi_cuda_card_of(plan->call);
+    const int head = head_class(plan);
+    /* 32 queries a warp halve the reads of shared memory, if registers allow and there is work for the whole card. */
+    const bool tall = head <= 128 && is_plain(plan) && plan->params.queries > 64 &&
+                      nfi_attention_query_blocks(plan, 128) >= card->multiprocessors;
+    tiling tile = {.queries = tall ? 128 : 64, .keys = 64, .warps = 4};
+    if (2 * forward_bytes(tile, head) > card->shared_bytes)
+        tile.keys = 32;
+    tile.queries = nfi_knob("MMA_FORWARD_QUERIES", tile.queries);
+    tile.keys = nfi_knob("MMA_FORWARD_KEYS", tile.keys);
+    tile.warps = nfi_knob("MMA_FORWARD_WARPS", tile.warps);
+    return tile;
+}
+
+nf_status nfi_attention_mma(nfi_attention_plan *plan) {
+    NFI_TRY(align_qkv(plan));
+    const tiling tile = forward_tiling(plan);
+    nfi_cuda_kernel kernel = tiled_kernel(plan, "attention_mma.cu", "attention_mma", tile);
+    nfi_cuda_define(&kernel, "RESIDENT", nfi_knob("MMA_FORWARD_RESIDENT", 2));
+    return nfi_attention_launch(plan, &kernel, nfi_attention_query_blocks(plan, tile.queries), 32 * tile.warps,
+                                forward_bytes(tile, head_class(plan)));
+}
+
+static int backward_bytes(tiling tile, int head, int stages) {
+    const int stage_bytes = 2 * tile.queries * (HALF_BYTES * head + (int)sizeof(float));
+    return 2 * HALF_BYTES * tile.keys * (head + tile.queries) + stages * stage_bytes;
+}
+
+/* The largest tiles that fit in registers and shared memory, and that the keys fill. */
+static tiling backward_tiling(const nfi_attention_plan *plan) {
+    const int head = head_class(plan), room = nfi_cuda_card_of(plan->call)->shared_bytes;
+    const tiling largest = {128, 128, 8}, large = {64, 128, 8}, square = {64, 64, 8}, small = {32, 32, 4};
+    const bool long_keys = plan->params.keys > square.keys;
+    if (head <= 64 && long_keys && is_plain(plan) && backward_bytes(largest, head, 2) <= room)
+        return largest;
+    if (head <= (is_plain(plan) ? 128 : 96) && long_keys && backward_bytes(large, head, 1) <= room)
+        return large;
+    return backward_bytes(square, head, 1) <= room ? square : small;
+}
+
+nf_status nfi_attention_mma_backward(nfi_attention_plan *plan) {
+    NFI_TRY(nfi_attention_prepare_backward(plan));
+    NFI_TRY(align_qkv(plan));
+    NFI_TRY(align_input(plan, NFI_ATTENTION_DO, &plan->params.d_o));
+
+    tiling tile = backward_tiling(plan);
+    tile.queries = nfi_knob("MMA_BACKWARD_QUERIES", tile.queries);
+    tile.keys = nfi_knob("MMA_BACKWARD_KEYS", tile.keys);
+    tile.warps = nfi_knob("MMA_BACKWARD_WARPS", tile.warps);
+    const int head = head_class(plan), threads = 32 * tile.warps;
+    const int stages = nfi_knob("MMA_BACKWARD_STAGES",
+                                backward_bytes(tile, head, 2) <= nfi_cuda_card_of(plan->call)->shared_bytes ? 2 : 1);
+
+    const int64_t query_blocks = nfi_attention_query_blocks(plan, tile.queries);
+    const size_t sums_bytes = (size_t)query_blocks * tile.queries * head * sizeof(float);
+    plan->params.dq_sums = nfi_scratch_alloc(&plan->scratch, sums_bytes);
+    if (!plan->params.dq_sums)
+        return plan->call->error->status;
+    if (sums_bytes > 0)
+        NFI_TRY(nfi_cuda_zero(plan->call, plan->params.dq_sums, sums_bytes));
+
+    const char *file = "attention_mma_backward.cu";
+    nfi_cuda_kernel kernel = tiled_kernel(plan, file, "attention_mma_backward", tile);
+    nfi_cuda_define(&kernel, "STAGES", stages);
+    nfi_cuda_define(&kernel, "DSCORES", plan->params.dscores != NULL);
+    NFI_TRY(nfi_attention_launch(plan, &kernel, nfi_attention_key_blocks(plan, tile.keys), threads,
+                                 backward_bytes(tile, head, stages)));
+    kernel = tiled_kernel(plan, file, "attention_mma_round_dq", tile);
+    return nfi_attention_launch(plan, &kernel, query_blocks, threads, HALF_BYTES * tile.queries * head);
+}
