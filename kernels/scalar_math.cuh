@@ -50,6 +50,14 @@ template <class... Rest> DEVICE f32 polynomial(f32 t, f32 c0, Rest... rest) {
 
 constexpr f64 LOG2_E = 1.4426950408889634;
 
+// exp(x), as accurate as data of type Data needs.
+template <class Data> DEVICE wide<Data> exp_for(wide<Data> x) {
+    if constexpr (is_half<Data>)
+        return fast_exp2(x * (f32)LOG2_E);
+    else
+        return exp(x);
+}
+
 // The tanh form is x sigmoid(x (LINEAR + CUBIC x^2)), which does not cancel in the negative tail.
 constexpr f64 GELU_LINEAR = 1.5957691216057308;
 constexpr f64 GELU_CUBIC = GELU_LINEAR * 0.044715;

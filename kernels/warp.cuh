@@ -18,6 +18,14 @@ struct Larger {
     }
 };
 
+// Adds pairwise, which keeps both the chain of dependent instructions and the rounding error short.
+template <int N, class T> DEVICE T sum_of(const T *values) {
+    if constexpr (N == 1)
+        return values[0];
+    else
+        return sum_of<N / 2>(values) + sum_of<N / 2>(values + N / 2);
+}
+
 // The value that lane ^ mask holds, for any type made of 32-bit words.
 template <class T> DEVICE T shuffle_xor(T value, int mask) {
     static_assert(sizeof(T) % sizeof(u32) == 0, "a shuffle moves whole words");

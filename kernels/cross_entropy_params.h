@@ -1,0 +1,14 @@
+#ifndef NFI_CROSS_ENTROPY_PARAMS_H
+#define NFI_CROSS_ENTROPY_PARAMS_H
+
+typedef struct {
+    const void *logits, *targets;
+    void *loss; /* for backward, its gradient */
+    void *lse, *counted, *dlogits;
+    void *fault;
+    long long rows, classes, ignored;
+    double smoothing;
+    int fault_kind;
+} nfi_cross_entropy_params;
+
+#endif

@@ -1,0 +1,89 @@
+// LayerNorm, or RMSNorm with RMS, of X or of X + RESIDUAL rounded to SUM. The other operands are WEIGHT, BIAS and Y.
+#include "norm_params.h"
+#include "rows.cuh"
+
+using T = wide<X>;
+using Input = ChunkPair<X, RESIDUAL>;
+
+DEVICE void input_values(const Input &input, T (&values)[VEC]) {
+    unpack(input.first, values);
+    if constexpr (is_present<RESIDUAL>) {
+        T residual[VEC];
+        unpack(input.second, residual);
+#pragma unroll
+        for (int i = 0; i < VEC; i++)
+            values[i] += residual[i];
+        unpack(pack<SUM>(values), values);
+    }
+}
+
+// A thread with few elements asks for its weight and bias at once, so as not to wait for memory twice.
+constexpr bool EARLY_AFFINE = !STREAMED && CHUNKS * VEC * sizeof(T) <= 32;
+
+// No more registers than let 1024 threads share a multiprocessor, unless both inputs are held.
+constexpr int RESIDENT_THREADS = is_present<RESIDUAL> || VEC * sizeof(X) < 16 ? 512 : 1024;
+
+#ifdef ENTRY_norm_forward
+extern "C" __global__ void __launch_bounds__(THREADS, (RESIDENT_THREADS + THREADS - 1) / THREADS)
+    norm_forward(const nfi_norm_params params) {
+    __shared__ T slots[2][THREADS / WARP];
+    const RowPlace place(params.rows, params.width);
+    auto row = read_rows<X, RESIDUAL>(place, params.x, params.residual);
+
+    const auto load_affine = [&](Column column) {
+        return ChunkPair<WEIGHT, BIAS>{fetch<WEIGHT, VEC>(params.weight, column),
+                                       fetch<BIAS, VEC>(params.bias, column)};
+    };
+    ChunkPair<WEIGHT, BIAS> early[CHUNKS] = {};
+    if (EARLY_AFFINE)
+        row.pass([&](Column column, int chunk, const Input &) { early[chunk] = load_affine(column); });
+
+    T mean = 0;
+    if (!RMS) {
+        row.pass([&](Column, int, const Input &input) {
+            T values[VEC];
+            input_values(input, values);
+            mean += sum_of<VEC>(values);
+        });
+        mean = team_reduce<TEAM>(mean, Add{}, slots[0]) / (T)place.width;
+    }
+
+    // The variance comes from the centred values: the mean of the squares would cancel.
+    T squares = 0;
+    row.pass([&](Column, int, const Input &input) {
+        T values[VEC], part = 0;
+        input_values(input, values);
+#pragma unroll
+        for (int i = 0; i < VEC; i++)
+            part += (values[i] - mean) * (values[i] - mean);
+        squares += part;
+    });
+    const T scale = rsqrt(team_reduce<TEAM>(squares, Add{}, slots[1]) / (T)place.width + (T)params.eps);
+
+    if (params.stats && place.leads()) {
+        store_value<T>(params.stats, 2 * place.row, mean);
+        store_value<T>(params.stats, 2 * place.row + 1, scale);
+    }
+    if (!place.real)
+        return;
+    Y *y = static_cast<Y *>(params.y) + place.start;
+    row.pass([&](Column column, int chunk, const Input &input) {
+        const ChunkPair<WEIGHT, BIAS> affine = EARLY_AFFINE ? early[chunk] : load_affine(column);
+        T values[VEC], weight[VEC], bias[VEC];
+        input_values(input, values);
+        if (is_present<RESIDUAL> && params.sum)
+            store_values<SUM>(params.sum, place.start + column, values);
+        unpack(affine.first, weight);
+        unpack(affine.second, bias);
+#pragma unroll
+        for (int i = 0; i < VEC; i++) {
+            values[i] = (values[i] - mean) * scale;
+            if (is_present<WEIGHT>)
+                values[i] *= weight[i];
+            if (is_present<BIAS>)
+                values[i] += bias[i];
+        }
+        store_values<Y>(y, column, values);
+    });
+}
+#endif

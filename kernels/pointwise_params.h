@@ -1,0 +1,20 @@
+#ifndef NFI_POINTWISE_PARAMS_H
+#define NFI_POINTWISE_PARAMS_H
+
+#include "axes_params.h"
+
+/* How an input's elements lie along the innermost axis. */
+enum { NFI_ACCESS_VECTOR, NFI_ACCESS_REPEAT, NFI_ACCESS_GATHER };
+
+/* Operand 0 is the output. An item is one vector of the innermost axis. */
+typedef struct {
+    void *data[NFI_AXES_OPERANDS];
+    long long steps[NFI_AXES_OPERANDS]; /* between the elements of an item */
+    double p, q;
+    const void *fault; /* NULL with no guard */
+    int zero_on_fault;
+    int tail; /* with one axis: the elements after the last whole item */
+    nfi_axes nest;
+} nfi_pointwise_params;
+
+#endif

@@ -1,0 +1,20 @@
+#ifndef NFI_REDUCE_PARAMS_H
+#define NFI_REDUCE_PARAMS_H
+
+#include "axes_params.h"
+
+enum { NFI_REDUCE_OP_SUM, NFI_REDUCE_OP_MAX, NFI_REDUCE_OP_ARGMAX };
+enum { NFI_REDUCE_THREADS = 256 };
+
+typedef struct {
+    const void *in;
+    void *out;          /* the results or, with several splits, states [splits, outputs] */
+    long long outputs;  /* their number */
+    long long out_step; /* between the results of one kept item */
+    double divisor;
+    unsigned splits;  /* the blocks that share each result */
+    nfi_axes kept;    /* operand 0 is the input, and 1 the output */
+    nfi_axes reduced; /* of the input alone */
+} nfi_reduce_params;
+
+#endif

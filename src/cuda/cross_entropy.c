@@ -1,0 +1,54 @@
+#include "cross_entropy_params.h"
+#include "cuda/families.h"
+#include "cuda/knob.h"
+#include "cuda/layout.h"
+
+/* Fills in what both directions share, and launches. */
+static nf_status launch(const nfi_call *call, const char *entry, const nfi_view *logits, const nfi_view *targets,
+                        nfi_cross_entropy_params *params) {
+    enum { WARP_CLASSES = 2048, WARP_BLOCK = 128, LARGEST_BLOCK = 1024 };
+    params->logits = logits->data;
+    params->targets = targets->data;
+    params->rows = nfi_view_numel(targets);
+    params->classes = nfi_view_width(logits);
+    params->smoothing = call->attrs.label_smoothing;
+
+    const bool few_rows = params->rows < (int64_t)2 * nfi_cuda_card_of(call)->multiprocessors;
+    const int wide_team = few_rows ? LARGEST_BLOCK : nfi_knob("CROSS_ENTROPY_THREADS", 256);
+    const int team = params->classes <= WARP_CLASSES ? NFI_WARP : wide_team;
+    const int threads = team == NFI_WARP ? WARP_BLOCK : team;
+
+    /* The gradient is stored in the vectors in which the logits are read. */
+    const bool in_step =
+        !params->dlogits || ((uintptr_t)params->dlogits - (uintptr_t)logits->data) % NFI_VECTOR_BYTES == 0;
+    nfi_cuda_kernel kernel = {.file = "cross_entropy.cu", .entry = entry};
+    nfi_cuda_define_operand(&kernel, "DTYPE", logits);
+    nfi_cuda_define_operand(&kernel, "TARGET", targets);
+    nfi_cuda_define(&kernel, "SMOOTHED", params->smoothing > 0);
+    nfi_cuda_define(&kernel, "VEC", in_step ? nfi_full_vector(&logits, 1) : 1);
+    nfi_cuda_define(&kernel, "TEAM", team);
+    nfi_cuda_define(&kernel, "THREADS", threads);
+    const nfi_cuda_grid grid = {.blocks = nfi_ceil_div(params->rows, threads / team), .threads = threads};
+    return nfi_cuda_launch(call, &kernel, grid, params);
+}
+
+nf_status nfi_cuda_cross_entropy(const nfi_call *call) {
+    nfi_cross_entropy_params params = {
+        .loss = call->out[0]->data,
+        .lse = call->out[1]->data,
+        .counted = call->out[2]->data,
+        .fault = nfi_cuda_fault_sink(call),
+        .fault_kind = NFI_FAULT_TARGET,
+        .ignored = NF_IGNORE_INDEX,
+    };
+    return launch(call, "cross_entropy", call->in[0], call->in[1], &params);
+}
+
+nf_status nfi_cuda_cross_entropy_backward(const nfi_call *call) {
+    nfi_cross_entropy_params params = {
+        .loss = call->in[0]->data,
+        .lse = call->in[3]->data,
+        .dlogits = call->out[0]->data,
+    };
+    return launch(call, "cross_entropy_backward", call->in[1], call->in[2], &params);
+}
