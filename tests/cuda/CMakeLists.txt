@@ -1,0 +1,30 @@
+# Tests of the CUDA runtime. NVRTC needs no GPU, so most of them run anywhere.
+
+add_library(nf_cuda_test_support STATIC child.c)
+target_link_libraries(nf_cuda_test_support PUBLIC nf_test_support)
+target_include_directories(nf_cuda_test_support SYSTEM PUBLIC "${NF_CUDA_INCLUDE_DIR}")
+
+foreach(name cache compile driver process queue target)
+    add_executable(cuda_${name}_test ${name}_test.c)
+    target_link_libraries(cuda_${name}_test PRIVATE nf_cuda_test_support)
+endforeach()
+
+# NVRTC under another version number.
+find_library(NF_NVRTC_LIBRARY nvrtc HINTS "${NF_CUDA_LIBRARY_DIR}" REQUIRED)
+add_library(other_nvrtc MODULE other_nvrtc.c)
+target_link_options(other_nvrtc PRIVATE LINKER:--no-as-needed)
+target_link_libraries(other_nvrtc PRIVATE "${NF_NVRTC_LIBRARY}")
+add_dependencies(cuda_cache_test other_nvrtc)
+
+nf_add_test(cuda.cache PROGRAM cuda_cache_test ARGS $<TARGET_FILE:other_nvrtc>)
+set_tests_properties(cuda.cache PROPERTIES
+    ENVIRONMENT_MODIFICATION "LD_LIBRARY_PATH=path_list_append:${NF_CUDA_LIBRARY_DIR}")
+nf_add_test(cuda.driver PROGRAM cuda_driver_test)
+nf_add_test(cuda.target PROGRAM cuda_target_test)
+nf_add_test(cuda.process PROGRAM cuda_process_test GPU)
+nf_add_test(cuda.queue PROGRAM cuda_queue_test GPU ARGS cuda)
+
+nf_add_test(compile.entries PROGRAM cuda_compile_test ARGS entries LABELS compile)
+foreach(arch 75 80 86 89 90a 100 120)
+    nf_add_test(compile.sm_${arch} PROGRAM cuda_compile_test ARGS ${arch} LABELS compile TIMEOUT 1200)
+endforeach()

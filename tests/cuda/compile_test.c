@@ -1,0 +1,169 @@
+/* `compile_test ARCH` compiles, for sm_ARCH, each line of the files in variants/ that applies, and `compile_test
+ * entries` checks that every kernel has a line. A line is: file entry 75+|80+|90a tuned|plain NAME=VALUE... */
+#include "cuda/jit.h"
+#include "support/testing.h"
+
+#include <glob.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_VARIANTS = 512 };
+
+typedef struct {
+    char line[1024]; /* which the strings below point into */
+    nfi_cuda_kernel kernel;
+    const char *archs;
+    bool tuned;
+} variant;
+
+static variant variants[MAX_VARIANTS];
+static int variant_count;
+
+static bool is_either(const char *word, const char *first, const char *second) {
+    return strcmp(word, first) == 0 || strcmp(word, second) == 0;
+}
+
+static bool parse(variant *v) {
+    static const char spaces[] = " \t\n";
+    char *rest = NULL;
+    v->kernel.file = strtok_r(v->line, spaces, &rest);
+    v->kernel.entry = strtok_r(NULL, spaces, &rest);
+    v->archs = strtok_r(NULL, spaces, &rest);
+    const char *grade = strtok_r(NULL, spaces, &rest);
+    if (!grade || !is_either(grade, "tuned", "plain") ||
+        !(is_either(v->archs, "75+", "80+") || strcmp(v->archs, "90a") == 0))
+        return false;
+    v->tuned = strcmp(grade, "tuned") == 0;
+    for (char *name = strtok_r(NULL, spaces, &rest); name; name = strtok_r(NULL, spaces, &rest)) {
+        char *equals = strchr(name, '=');
+        if (!equals || v->kernel.count == NFI_CUDA_MAX_DEFINES)
+            return false;
+        *equals = '\0';
+        nfi_cuda_define_text(&v->kernel, name, equals + 1);
+    }
+    return true;
+}
+
+static bool read_list(const char *path) {
+    FILE *file = fopen(path, "r");
+    if (!file)
+        return false;
+    bool valid = true;
+    for (int number = 1; valid && fgets(variants[variant_count].line, sizeof variants[0].line, file); number++) {
+        char *line = variants[variant_count].line;
+        line[strcspn(line, "#\n")] = '\0';
+        if (!line[strspn(line, " \t")])
+            continue;
+        valid = parse(&variants[variant_count]) && ++variant_count < MAX_VARIANTS;
+        if (!valid)
+            printf("%s:%d: not a valid line\n", path, number);
+    }
+    fclose(file);
+    return valid;
+}
+
+static bool read_variants(void) {
+    glob_t lists = {0};
+    bool valid = glob(NF_TESTS_DIR "/cuda/variants/*.txt", 0, NULL, &lists) == 0;
+    for (size_t i = 0; valid && i < lists.gl_pathc; i++)
+        valid = read_list(lists.gl_pathv[i]);
+    globfree(&lists);
+    return valid;
+}
+
+static bool has_line(const char *file, const char *entry, size_t length) {
+    for (int i = 0; i < variant_count; i++) {
+        const nfi_cuda_kernel *kernel = &variants[i].kernel;
+        if (strcmp(kernel->file, file) == 0 && strlen(kernel->entry) == length &&
+            strncmp(kernel->entry, entry, length) == 0)
+            return true;
+    }
+    return false;
+}
+
+static int check_entries(void) {
+    static const char guard[] = "#ifdef ENTRY_";
+    int failures = 0;
+    for (const nfi_cuda_source *file = nfi_cuda_sources; file->name; file++) {
+        if (strstr(file->text, "__global__") && !strstr(file->text, guard)) {
+            printf("%s has a kernel outside an %s<name>\n", file->name, guard);
+            failures++;
+        }
+        for (const char *entry = strstr(file->text, guard); entry; entry = strstr(entry, guard)) {
+            entry += strlen(guard);
+            const size_t length = strcspn(entry, " \n");
+            if (!has_line(file->name, entry, length)) {
+                printf("%.*s of %s has no line in tests/cuda/variants\n", (int)length, entry, file->name);
+                failures++;
+            }
+        }
+    }
+    return failures ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+/* The log has "N bytes spill stores" for each function. */
+static bool spills(const char *log) {
+    static const char phrase[] = " bytes spill stores";
+    for (const char *at = strstr(log, phrase); at; at = strstr(at + 1, phrase))
+        if (at - log < 2 || strncmp(at - 2, " 0", 2) != 0)
+            return true;
+    return false;
+}
+
+static const char *fault_in(const char *log, const variant *v, nfi_cuda_target target) {
+    char compiled[160];
+    snprintf(compiled, sizeof compiled, "entry function '%s'", v->kernel.entry);
+    if (!strstr(log, compiled) || !strstr(log, "spill stores"))
+        return "ptxas did not report this entry";
+    if (strstr(log, "warning"))
+        return "a warning";
+    if (!v->tuned || (target.arch != 80 && !target.specific))
+        return NULL;
+    if (spills(log))
+        return "registers spill";
+    return strstr(log, "(C75") ? "ptxas dropped an optimisation" : NULL;
+}
+
+static bool compiles(const variant *v, nfi_cuda_target target) {
+    const nfi_cuda_recipe recipe = {nfi_cuda_sources, &v->kernel, target, true};
+    nfi_error error = {0};
+    nfi_cuda_image image;
+    const char *fault =
+        nfi_cuda_build(&recipe, true, &image, &error) == NF_OK ? fault_in(image.log, v, target) : error.message;
+    printf("%s %s\n", fault ? "FAILED" : "ok", nfi_cuda_label_of(&v->kernel, target).text);
+    if (fault)
+        printf("%s\n%s\n", fault, image.log ? image.log : "");
+    nfi_cuda_image_free(&image);
+    return !fault;
+}
+
+static int compile_for(const char *name) {
+    char *suffix = NULL;
+    const int arch = (int)strtol(name, &suffix, 10);
+    const nfi_cuda_target target = {.arch = arch, .specific = *suffix == 'a'};
+    nfi_error error = {0};
+    nfi_nvrtc_identity compiler;
+    if (nfi_nvrtc_identify(&compiler, &error) != NF_OK) {
+        puts(error.message);
+        return EXIT_FAILURE;
+    }
+    if (nfi_nvrtc_best_arch(&compiler, arch) != arch || (target.specific && compiler.major < 12)) {
+        printf("skipped: NVRTC %d.%d has no sm_%s\n", compiler.major, compiler.minor, name);
+        return EXIT_SKIPPED;
+    }
+    int tried = 0, failures = 0;
+    for (const variant *v = variants; v < variants + variant_count; v++)
+        if (strchr(v->archs, '+') ? arch >= strtol(v->archs, NULL, 10) : strcmp(v->archs, name) == 0) {
+            tried++;
+            failures += !compiles(v, target);
+        }
+    printf("%d of %d variants failed\n", failures, tried);
+    return failures || !tried ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+int main(int argc, char **argv) {
+    if (argc != 2 || !read_variants())
+        return EXIT_FAILURE;
+    return strcmp(argv[1], "entries") == 0 ? check_entries() : compile_for(argv[1]);
+}

@@ -1,0 +1,161 @@
+/* A queue on a GPU: its memory, its uploads, the caller's CUDA state, and cuBLASLt's GELU epilogue. */
+#include "cuda/matmul.h"
+#include "cuda/runtime.h"
+#include "support/testing.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void out_of_memory_leaves_the_context_usable(void **state) {
+    nf_ctx *c = *state;
+    nf_tensor *x = vector_of(c, NF_F32, VALUES(1, 2));
+    assert_error(c, nf_full(c, NF_U8, NF_DIMS((int64_t)1 << 42), 0), NF_ERR_MEMORY, "4194304.0 MiB");
+    assert_values(c, nf_add(c, x, x), 2, 4);
+}
+
+static void freed_memory_is_reused(void **state) {
+    nf_ctx *c = *state;
+    uint64_t reserved = 0;
+    for (int round = 0; round < 8; round++) {
+        const nf_scope scope = nf_scope_begin(c);
+        nf_full(c, NF_F32, NF_DIMS(100), 1);
+        nf_full(c, NF_F32, NF_DIMS(3 << 20), 1);
+        if (round == 0)
+            reserved = memory_of(c).reserved;
+        assert_in_range(memory_of(c).reserved, memory_of(c).in_use, reserved);
+        nf_scope_end(c, scope, NULL);
+    }
+}
+
+/* Enough of them to go round the staging ring several times, from one buffer that is overwritten at once. */
+static void uploads_behind_running_work_keep_their_values(void **state) {
+    nf_ctx *c = *state;
+    enum { UPLOADS = 48, BYTES = 300001 };
+    static unsigned char host[BYTES], expected[BYTES];
+    nf_tensor *busy = nf_full(c, NF_F32, NF_DIMS(1 << 22), 1), *uploaded[UPLOADS];
+    for (int i = 0; i < UPLOADS; i++) {
+        const nf_scope scope = nf_scope_begin(c);
+        for (int repeat = 0; repeat < 4; repeat++)
+            nf_add(c, busy, busy);
+        memset(host, i, BYTES);
+        uploaded[i] = nf_scope_end(c, scope, nf_from_host(c, NF_U8, NF_DIMS(BYTES), host, BYTES));
+    }
+    for (int i = 0; i < UPLOADS; i++) {
+        memset(expected, i, BYTES);
+        assert_int_equal(nf_read(c, uploaded[i], host, BYTES), NF_OK);
+        assert_memory_equal(host, expected, BYTES);
+    }
+}
+
+static void a_missing_device_is_named(void **state) {
+    (void)state;
+    char name[32];
+    snprintf(name, sizeof name, "cuda:%d", nf_cuda_device_count());
+    nf_ctx *c = nf_ctx_new(name);
+    assert_int_equal(nf_check(c), NF_ERR_UNAVAILABLE);
+    assert_non_null(strstr(nf_error_message(c), name));
+    nf_ctx_free(c);
+}
+
+typedef struct {
+    nf_ctx *c;
+    double product;
+    CUcontext left_current;
+} thread_work;
+
+static void *multiply_on_thread(void *argument) {
+    thread_work *work = argument;
+    nf_tensor *x = nf_full(work->c, NF_F32, NF_DIMS(1, 1), 3);
+    nf_read_scalar(work->c, nf_matmul(work->c, x, x), &work->product);
+    nfi_cuda_driver.cuCtxGetCurrent(&work->left_current);
+    return NULL;
+}
+
+static void a_new_thread_works_and_is_left_without_a_context(void **state) {
+    thread_work work = {.c = *state};
+    pthread_t thread;
+    assert_int_equal(pthread_create(&thread, NULL, multiply_on_thread, &work), 0);
+    assert_int_equal(pthread_join(thread, NULL), 0);
+    assert_ok(work.c);
+    assert_true(work.product == 9);
+    assert_null(work.left_current);
+}
+
+enum { ROWS = 24, WIDTH = 16, DEPTH = 32 };
+typedef struct {
+    _Alignas(256) float x[ROWS][DEPTH], weight[WIDTH][DEPTH], bias[WIDTH], y[ROWS][WIDTH], pre[ROWS][WIDTH];
+} layer;
+
+static bool run_epilogue(layer *host, nf_gelu_form form, bool with_pre) {
+    nfi_error error = {0};
+    const nfi_backend *cuda = &nfi_cuda_backend;
+    nfi_queue *queue = cuda->queue_new(0, &error);
+    assert_non_null(queue);
+    layer *on_gpu = cuda->alloc(queue, sizeof *host, &error);
+    assert_non_null(on_gpu);
+    const nfi_view x = nfi_view_dense(on_gpu->x, NF_F32, NF_DIMS(ROWS, DEPTH));
+    const nfi_view weight = nfi_view_dense(on_gpu->weight, NF_F32, NF_DIMS(WIDTH, DEPTH));
+    const nfi_view bias = nfi_view_dense(on_gpu->bias, NF_F32, NF_DIMS(WIDTH));
+    const nfi_view y = nfi_view_dense(on_gpu->y, NF_F32, NF_DIMS(ROWS, WIDTH));
+    const nfi_view pre = nfi_view_dense(on_gpu->pre, NF_F32, NF_DIMS(ROWS, WIDTH));
+    const nfi_call call = {.op = NFI_OP_LINEAR_GELU,
+                           .queue = queue,
+                           .error = &error,
+                           .in = {&x, &weight, &bias},
+                           .out = {&y, with_pre ? &pre : NULL},
+                           .attrs.gelu_form = form};
+    nfi_cuda_device *device = (nfi_cuda_device *)queue->device;
+    CUcontext previous;
+    bool ran = false;
+    cuda->upload(queue, on_gpu, host, sizeof *host, &error);
+    nfi_cuda_enter(device, &previous, &error);
+    nfi_cuda_linear_gelu_cublaslt(&call, &ran);
+    nfi_cuda_leave(device, previous);
+    cuda->download(queue, host, on_gpu, sizeof *host, &error);
+    cuda->free(queue, on_gpu, sizeof *host);
+    cuda->queue_free(queue);
+    assert_string_equal(error.message, "");
+    return ran;
+}
+
+static void check_layer(const layer *l, bool with_pre) {
+    for (int i = 0; i < ROWS; i++)
+        for (int j = 0; j < WIDTH; j++) {
+            double pre = l->bias[j];
+            for (int k = 0; k < DEPTH; k++)
+                pre += (double)l->x[i][k] * l->weight[j][k];
+            const double y = 0.5 * pre * (1 + tanh(sqrt(M_2_PI) * (pre + 0.044715 * pre * pre * pre)));
+            /* The hardware's tanh, which the epilogue may use, has 11 good bits. */
+            assert_true(fabs(l->y[i][j] - y) <= 1e-5 + fabs(pre) / 2048);
+            assert_true(!with_pre || fabs(l->pre[i][j] - pre) <= 1e-5);
+        }
+}
+
+static void the_gelu_epilogue_is_the_tanh_form(void **state) {
+    (void)state;
+    for (int with_pre = 0; with_pre < 2; with_pre++) {
+        layer l = {0};
+        for (int k = 0; k < DEPTH; k++) {
+            for (int i = 0; i < ROWS; i++)
+                l.x[i][k] = sinf((float)(i * DEPTH + k));
+            for (int j = 0; j < WIDTH; j++) {
+                l.weight[j][k] = cosf((float)(j * j + k)) / 8;
+                l.bias[j] = (float)j / WIDTH;
+            }
+        }
+        assert_false(run_epilogue(&l, NF_GELU_ERF, with_pre));
+        assert_true(run_epilogue(&l, NF_GELU_TANH, with_pre));
+        check_layer(&l, with_pre);
+    }
+}
+
+int main(int argc, char **argv) {
+    const struct CMUnitTest tests[] = {
+        DEVICE_TEST(out_of_memory_leaves_the_context_usable),          DEVICE_TEST(freed_memory_is_reused),
+        DEVICE_TEST(uploads_behind_running_work_keep_their_values),    DEVICE_TEST(a_missing_device_is_named),
+        DEVICE_TEST(a_new_thread_works_and_is_left_without_a_context), DEVICE_TEST(the_gelu_epilogue_is_the_tanh_form),
+    };
+    return RUN_ON_DEVICE(argc, argv, tests);
+}
