@@ -1,8 +1,9 @@
 # Finds what the CPU backend needs, and sets NF_CPU_LINK_LIBRARIES.
 
 # scripts/unpack-deps fills .deps/ for a machine that cannot install packages. Installed packages come first.
-if(IS_DIRECTORY ${PROJECT_SOURCE_DIR}/.deps/usr)
-    list(APPEND CMAKE_SYSTEM_PREFIX_PATH ${PROJECT_SOURCE_DIR}/.deps/usr)
+set(nf_unpacked ${PROJECT_SOURCE_DIR}/.deps/usr)
+if(IS_DIRECTORY ${nf_unpacked})
+    list(APPEND CMAKE_SYSTEM_PREFIX_PATH ${nf_unpacked})
 endif()
 
 set(THREADS_PREFER_PTHREAD_FLAG ON)
@@ -15,6 +16,11 @@ find_path(NF_OPENBLAS_INCLUDE_DIR cblas.h PATH_SUFFIXES openblas-pthread openbla
 if(NOT NF_OPENBLAS_LIBRARY OR NOT NF_OPENBLAS_INCLUDE_DIR)
     message(FATAL_ERROR "OpenBLAS was not found. Install it (libopenblas-dev on Debian and Ubuntu), "
                         "or add its prefix to CMAKE_PREFIX_PATH.")
+endif()
+cmake_path(IS_PREFIX nf_unpacked ${NF_OPENBLAS_LIBRARY} nf_openblas_is_unpacked)
+if(nf_openblas_is_unpacked) # It needs libgfortran from the same folder, and only an old-style RPATH is inherited.
+    cmake_path(GET NF_OPENBLAS_LIBRARY PARENT_PATH nf_openblas_folder)
+    add_link_options(LINKER:--disable-new-dtags,-rpath,${nf_openblas_folder})
 endif()
 add_library(nf_openblas UNKNOWN IMPORTED)
 set_target_properties(nf_openblas PROPERTIES IMPORTED_LOCATION ${NF_OPENBLAS_LIBRARY}

@@ -1,0 +1,124 @@
+#!/usr/bin/env python3
+"""Times our kernels and PyTorch's fastest paths in turn, and prints the ratios.
+
+Exits with 1 if one of our rows failed or gave a wrong result. A missed target or a failed peer is only reported.
+"""
+
+import argparse
+import contextlib
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from comparison import chart, report
+from comparison.results import OURS, OURS_MMA, PEERS, Results
+from comparison.server import ServerError
+from comparison.works import COPY, CPU_WORKS, SWEEP_WORKS, Work
+
+DEFAULT_PROGRAM = Path(__file__).resolve().parents[1] / "build/benchmarks/bench_kernels"
+SIDES = [*PEERS, "mma"]
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument_group("rows (the reference list unless another is named)").add_argument
+    add("--sweep", action="store_true", help="other sizes, to find cliffs")
+    add("--all", action="store_true", help="the reference list and the sweep")
+    add("--cpu", action="store_true", help="our CPU backend against PyTorch's")
+    add("--work", action="append", metavar="NAME", help="any name that bench_kernels takes; may be repeated")
+    add("--only", default="", metavar="REGEX", help="keep the rows whose names match")
+    add = parser.add_argument_group("measuring").add_argument
+    add("--peers", metavar="LIST", help=f"some of: {', '.join(SIDES)} (our mma.sync attention); a name's start will do")
+    add("--rounds", type=int, default=5, metavar="N", help="turns that each side takes at a row (5)")
+    add("--bench", type=Path, default=DEFAULT_PROGRAM, metavar="FILE", help="bench_kernels, if not under build/")
+    add("--from", type=Path, dest="source", metavar="FILE", help="read --json's file instead; needs no GPU or PyTorch")
+    add = parser.add_argument_group("output").add_argument
+    add("--json", type=Path, metavar="FILE", help="save the results, after every row")
+    add("--chart", type=Path, metavar="FILE.svg", help="draw the ratios")
+    add("--markdown", action="store_true", help="print Markdown tables")
+    arguments = parser.parse_args()
+    if arguments.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    return arguments
+
+
+def wanted_sides(listed: str | None) -> list[str]:
+    wanted = []
+    for start in SIDES if listed is None else filter(None, map(str.strip, listed.split(","))):
+        matches = [side for side in SIDES if side.lower().startswith(start.lower())]
+        if not matches:
+            raise ValueError(f"no peer is called {start!r}; choose from {', '.join(SIDES)}")
+        wanted += matches
+    return wanted
+
+
+def chosen_rows(arguments: argparse.Namespace) -> dict[str, str]:
+    """Each work's name, with its suite."""
+    if arguments.cpu:
+        rows = dict.fromkeys(arguments.work or CPU_WORKS, "cpu")
+    elif arguments.work or arguments.sweep:
+        rows = dict.fromkeys(arguments.work or SWEEP_WORKS, "sweep")
+    else:
+        reference = subprocess.check_output([arguments.bench, "--list"], text=True).splitlines()
+        rows = dict.fromkeys(reference, "reference") | dict.fromkeys(SWEEP_WORKS if arguments.all else [], "sweep")
+    rows = {name: suite for name, suite in rows.items() if re.search(arguments.only, name)}
+    if not rows:
+        raise ValueError(f"no row matches {arguments.only!r}")
+    if not arguments.cpu and any(Work(name).kind in ("gelu", "layernorm", "rmsnorm") for name in rows):
+        rows = {COPY: "reference"} | rows
+    return rows
+
+
+def measure(arguments: argparse.Namespace) -> Results:
+    arguments.bench = arguments.bench.resolve()
+    if not arguments.bench.is_file():
+        raise OSError(f"{arguments.bench} does not exist: build the project, or name the program with --bench")
+    rows, wanted = chosen_rows(arguments), wanted_sides(arguments.peers)
+    began = time.monotonic()
+    from comparison.session import Session  # imports PyTorch
+
+    progress = sys.stderr if arguments.markdown else sys.stdout
+    session = Session(arguments.bench, "cpu" if arguments.cpu else "cuda", wanted, arguments.rounds)
+    with contextlib.closing(session):
+        session.ours.start()
+        session.warm_up(list(rows))
+        warm_up_s = time.monotonic() - began
+        results = Results(session.ours.device_name, session.torch_version)
+        print(report.text_heading(results), file=progress, flush=True)
+        for name, suite in rows.items():
+            results.rows.append(session.measure(name, suite))
+            print(report.text_row(results, results.rows[-1]), file=progress, flush=True)
+            if arguments.json:
+                results.save(arguments.json)
+    print(f"took {time.monotonic() - began:.0f} s, {warm_up_s:.0f} s of it to load and compile", file=progress)
+    return results
+
+
+def recall(arguments: argparse.Namespace) -> Results:
+    try:
+        results = Results.load(arguments.source)
+    except (KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"{arguments.source} was not written by compare.py --json ({error})") from error
+    results.rows = [row for row in results.rows if row.work == COPY or re.search(arguments.only, row.work)]
+    if not arguments.markdown:
+        print(report.text_heading(results), *(report.text_row(results, row) for row in results.rows), sep="\n")
+    return results
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    try:
+        results = recall(arguments) if arguments.source else measure(arguments)
+        print(report.markdown(results) if arguments.markdown else report.text_summary(results))
+        if arguments.chart:
+            arguments.chart.write_text(chart.svg(results))
+    except (OSError, ValueError, ImportError, re.error, ServerError, subprocess.CalledProcessError) as error:
+        print(f"compare.py: {error}", file=sys.stderr)
+        return 2
+    return int(any(side in row.errors for row in results.rows for side in (OURS, OURS_MMA)))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

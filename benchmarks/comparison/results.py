@@ -1,0 +1,58 @@
+"""What a run measured, and its JSON form."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from .works import COPY
+
+OURS = "ours"
+OURS_MMA = "ours mma"
+FLASH = "flash-2"
+LINEAR_ALONE = "linear alone"  # shows what the activation costs, and is no rival
+PEERS = ("eager", "compile", "cudnn", FLASH, "cublasLt fused", LINEAR_ALONE)
+
+
+@dataclass
+class Row:
+    work: str
+    suite: str  # reference, sweep or cpu
+    ms: dict[str, float] = field(default_factory=dict)
+    errors: dict[str, str] = field(default_factory=dict)
+    bytes: float = 0
+    flops: float = 0
+
+    @property
+    def fastest_peer(self) -> str | None:
+        rivals = [name for name in self.ms if name not in (OURS, OURS_MMA, LINEAR_ALONE)]
+        return min(rivals, key=lambda name: self.ms[name], default=None)
+
+    @property
+    def ratio(self) -> float | None:
+        """Our speed over the fastest peer's."""
+        return self.speed_up(OURS, self.fastest_peer)
+
+    def speed_up(self, ours: str, peer: str | None) -> float | None:
+        return self.ms[peer] / self.ms[ours] if ours in self.ms and peer in self.ms else None
+
+
+@dataclass
+class Results:
+    device: str
+    torch: str
+    rows: list[Row] = field(default_factory=list)
+
+    def copy_share(self, row: Row) -> float | None:
+        """Our rate on a memory-bound row over that of the best copy: ours, the driver's or PyTorch's."""
+        copy = next((other for other in self.rows if other.work == COPY and other.ms), None)
+        if copy is None or not row.bytes or OURS not in row.ms:
+            return None
+        return (row.bytes / row.ms[OURS]) / (copy.bytes / min(copy.ms.values()))
+
+    def save(self, path: Path) -> None:
+        path.write_text(json.dumps(asdict(self), indent=1) + "\n")
+
+    @staticmethod
+    def load(path: Path) -> "Results":
+        data = json.loads(path.read_text())
+        return Results(data["device"], data["torch"], [Row(**row) for row in data["rows"]])

@@ -1,0 +1,69 @@
+"""Our side of the comparison: a `bench_kernels --serve` process."""
+
+import json
+import os
+import select
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+ANSWER_TIMEOUT_S = 120
+
+
+class ServerError(Exception):
+    """A work failed, gave a wrong result, or took the server down."""
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """A time, and how it was taken, so that a peer can be timed in the same way."""
+
+    ms: float
+    burst: int
+    bursts: int
+    blockers: int
+    bytes: float
+    flops: float
+
+
+class Server:
+    """Starts on first use, and again after a failure, which may have left the device unusable to that process."""
+
+    def __init__(self, program: Path, device: str, environment: dict[str, str]) -> None:
+        self._command = [str(program), "--serve", "--device", device]
+        self._environment = {**os.environ, **environment}
+        self._process: subprocess.Popen[bytes] | None = None
+        self.device_name = ""
+
+    def start(self) -> subprocess.Popen[bytes]:
+        if self._process is None:
+            pipe = subprocess.PIPE
+            self._process = subprocess.Popen(self._command, stdin=pipe, stdout=pipe, env=self._environment, bufsize=0)
+            self.device_name = self._ask(self._process, "")["device"]
+        return self._process
+
+    def measure(self, name: str, burst: int = 0) -> Measurement:
+        answer = self._ask(self.start(), f"{name}\t{burst}\n" if burst else f"{name}\n")
+        del answer["work"]
+        return Measurement(**answer)
+
+    def close(self) -> None:
+        if self._process is not None:
+            self._process.kill()
+            self._process.communicate()
+            self._process = None
+
+    def _ask(self, process: subprocess.Popen[bytes], request: str) -> dict[str, Any]:
+        assert process.stdin and process.stdout
+        answer: dict[str, Any] = {"error": f"bench_kernels gave no answer in {ANSWER_TIMEOUT_S} s"}
+        try:
+            process.stdin.write(request.encode())
+            if select.select([process.stdout], [], [], ANSWER_TIMEOUT_S)[0]:
+                answer = json.loads(process.stdout.readline())
+        except (OSError, ValueError):
+            answer = {"error": "bench_kernels stopped"}
+        if "error" in answer:
+            self.close()
+            raise ServerError(answer["error"])
+        return answer

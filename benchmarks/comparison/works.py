@@ -1,0 +1,86 @@
+"""Work names: the lists that compare.py runs, and what a name means."""
+
+import re
+from dataclasses import dataclass
+
+COPY = "copy 256 MiB"
+
+CPU_WORKS = [
+    "gelu tanh 32768x4096",
+    "layernorm fwd 32768x4096",
+    "linear+gelu 16384x768x3072",
+    "attention fwd 16x12x1024x64 causal",
+]
+
+SWEEP_WORKS = [
+    "gelu tanh 1024x3072",
+    "gelu none 4097x1001",
+    "layernorm fwd 16384x384",
+    "layernorm fwd+bwd 16384x384",
+    "layernorm fwd 64x768",
+    "layernorm fwd 32768x1001",
+    "layernorm fwd+bwd 32768x1000",
+    "layernorm fwd+bwd 8192x8192",
+    "layernorm fwd 4096x16384",
+    "layernorm fwd+bwd 4096x16384",
+    "rmsnorm fwd+bwd 16384x4096",
+    "add+layernorm fwd+bwd 65536x768",
+    "add+rmsnorm fwd 16384x4096",
+    "linear+gelu 16x4096x16384",
+    "linear+gelu 256x768x3072",
+    "linear+gelu 1000x1000x4000",
+    "linear+gelu 4097x1024x4096",
+    "linear+gelu 16384x384x1536",
+    "linear+gelu 2048x16384x4096",
+    "linear+gelu erf 1024x1024x4096",
+    "linear+gelu fwd+bwd 16384x384x1536",
+    "linear+gelu fwd+bwd 4097x1024x4096",
+    *(
+        f"attention {passes} {shape}"
+        for shape in (
+            "64x12x128x64 causal",
+            "64x6x256x64 causal",
+            "32x16x512x128",
+            "8x16x1000x128 causal",
+            "1x12x1024x64 causal",
+            "2x16x4097x128 causal",
+            "2x16x8192x64",
+            "2x8x4096x256 causal",
+            "1x4x32768x128 causal",
+        )
+        for passes in ("fwd", "fwd+bwd")
+    ),
+]
+
+
+@dataclass(frozen=True)
+class Work:
+    """A name that bench_kernels accepts, taken apart."""
+
+    name: str
+
+    @property
+    def kind(self) -> str:
+        return self.name.split()[0].removeprefix("add+")
+
+    @property
+    def sizes(self) -> list[int]:
+        shape = next(word for word in self.name.split() if word[0].isdigit())
+        return [int(size) for size in re.findall(r"\d+", shape.removesuffix("^3"))]
+
+    @property
+    def backward(self) -> bool:
+        return "fwd+bwd" in self.name
+
+    @property
+    def causal(self) -> bool:
+        return self.name.endswith(" causal")
+
+    @property
+    def residual(self) -> bool:
+        return self.name.startswith("add+")
+
+    @property
+    def gelu_form(self) -> str:
+        """As PyTorch spells it."""
+        return "none" if self.name.split()[1] in ("none", "erf") else "tanh"

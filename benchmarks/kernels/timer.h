@@ -1,0 +1,40 @@
+/* Sets a work up on one device, checks it, and times it in bursts between two events. */
+#ifndef BENCH_TIMER_H
+#define BENCH_TIMER_H
+
+#include "workload.h"
+
+enum { MAX_BURSTS = 15, MAX_BURST = 2000 };
+
+typedef struct {
+    nf_ctx *c;
+    bool on_gpu;
+    nf_dtype dtype;
+    nf_event *start, *end;
+
+    /* Copies queued ahead of a burst keep a GPU busy while the host queues the burst, so that launching is not timed.
+     */
+    nf_tensor *blocker_from, *blocker_to;
+    double blocker_ms;
+
+    workload load;
+    double call_ms, launch_ms; /* rough costs of one call, to the device and to the host */
+    char problem[MAX_PROBLEM]; /* why the last call failed */
+} timer;
+
+typedef struct {
+    double ms;                   /* the median time of one call */
+    int burst, bursts, blockers; /* calls a burst; bursts timed; copies ahead of each */
+} measurement;
+
+/* Those that return false leave the reason in problem. Call timer_close whatever timer_open returns. */
+bool timer_open(timer *t, const char *device);
+void timer_close(timer *t);
+
+/* Replaces the current work. */
+bool timer_prepare(timer *t, const work *w);
+
+/* A burst of 0 is chosen by the work's length. The CPU may time fewer bursts than asked. */
+bool timer_measure(timer *t, int burst, int bursts, measurement *m);
+
+#endif

@@ -1,0 +1,16 @@
+add_executable(vector_add vector_add.c)
+target_link_libraries(vector_add PRIVATE neuralforge::neuralforge)
+
+add_executable(train_gpt train_gpt/main.c train_gpt/model.c train_gpt/options.c train_gpt/text.c)
+target_link_libraries(train_gpt PRIVATE neuralforge::neuralforge m)
+
+if(NF_BUILD_TESTS)
+    nf_add_test(vector_add PROGRAM vector_add)
+    set_tests_properties(vector_add PROPERTIES PASS_REGULAR_EXPRESSION "11 22 33 44, on ")
+
+    set(check ${CMAKE_CURRENT_SOURCE_DIR}/train_gpt/check.sh)
+    foreach(name learns repeats refuses)
+        nf_add_test(train_gpt.${name} PROGRAM ${check} ARGS $<TARGET_FILE:train_gpt> ${name})
+    endforeach()
+    nf_add_test(train_gpt.cuda PROGRAM ${check} GPU ARGS $<TARGET_FILE:train_gpt> gpu)
+endif()
