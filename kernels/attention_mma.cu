@@ -66,16 +66,21 @@ DEVICE void finish_rows(const Params &p, Output &output, RunningRows &rows, Corn
         staging, [&](f32 value, int m, int, int i) { return rows[m][i / 2].sum == 0 ? 0 : value * factor[m][i / 2]; });
 }
 
+// Worked out afresh at each call, so that it holds no registers in between.
+DEVICE Corner first_corner(const Params &p) {
+    const Work work = work_of_block(p, opaque(p.heads), (opaque((int)p.queries) + QUERY_TILE - 1) / QUERY_TILE);
+    return {work.head, (int)work.tile * QUERY_TILE, 0};
+}
+
 #ifdef ENTRY_attention_mma
 extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, RESIDENT) attention_mma(const Params p) {
     const QueryTile q = {shared_address(dynamic_shared())};
     const KeyTile k = {q.end()}, v = {k.end()};
 
     const int queries = (int)p.queries;
-    const Work work = work_of_block(p, p.heads, (queries + QUERY_TILE - 1) / QUERY_TILE);
-    const Head kv_head = kv_head_of(p, work.head);
-    Visibility<int> visibility(p, work.head.batch);
-    Corner corner = {work.head, (int)work.tile * QUERY_TILE, 0};
+    Corner corner = first_corner(p);
+    const Head kv_head = kv_head_of(p, corner.head);
+    Visibility<int> visibility(p, corner.head.batch);
     const int key_end = visibility.key_end(min(corner.query + QUERY_TILE, queries) - 1);
     visibility.length = key_end; // the same for this block's queries, and one register fewer
 
@@ -83,8 +88,8 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, RESIDENT) attention_
     const Element *next_k = k.share_of(row_of(p.k, kv_head, 0), p.k.row);
     const Element *next_v = v.share_of(row_of(p.v, kv_head, 0), p.v.row);
     if (key_end > 0) {
-        fetch_rows(p, q, p.q, work.head, corner.query, queries);
-        next_k = k.fetch_share(next_k, p.k.row, key_end, columns);
+        fetch_rows(p, q, p.q, corner.head, corner.query, queries);
+        next_k = k.fetch_share(next_k, (int)p.k.row, key_end, columns);
         commit_copies();
     }
     Output output = {};
@@ -92,7 +97,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, RESIDENT) attention_
     // V arrives during the product with K, and the next K during the product with V.
     for (; corner.key < key_end; corner.key += KEY_TILE) {
         await_copies();
-        next_v = v.fetch_share(next_v, p.v.row, key_end - corner.key, columns);
+        next_v = v.fetch_share(next_v, (int)p.v.row, key_end - corner.key, columns);
         commit_copies();
         Scores scores = {};
         multiply<ALONG_ROWS, ALONG_ROWS>(scores, q, k);
@@ -101,17 +106,16 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, RESIDENT) attention_
         hide_keys(scores, visibility, corner);
 
         await_copies();
-        if (corner.key + KEY_TILE < key_end) {
-            next_k = k.fetch_share(next_k, p.k.row, key_end - corner.key - KEY_TILE, columns);
-            commit_copies();
-        }
+        next_k = k.fetch_share(next_k, (int)p.k.row, key_end - corner.key - KEY_TILE, columns);
+        commit_copies();
         const Kept<Scores> kept(p, corner);
         softmax_step(scores, output, rows, SCALE_FIRST ? LOG2_E : p.narrow_scale * LOG2_E);
         scores.each([&](f32 &weight, int m, int n, int i) { weight = kept.or_zero(weight, m, n, i); });
         multiply_sums(output, scores, v);
     }
+    corner = first_corner(p);
     finish_rows(p, output, rows, corner, q);
-    __syncthreads();
-    write_rows(p, q, p.o, work.head, corner.query, queries);
+    await_copies();
+    write_rows(p, q, p.o, corner.head, corner.query, queries);
 }
 #endif

@@ -1,5 +1,5 @@
 // What the two directions of mma.sync attention share. Rows of the inputs are aligned to 16 bytes and padded with zeros
-// to a multiple of that, and positions fit an int.
+// to a multiple of that, and positions and the distances between rows fit an int.
 //
 // HEAD                  the head size, rounded up to a multiple of 32
 // PADDED                whether it was rounded
@@ -22,7 +22,7 @@ using KeyTile = Tile<Element, KEY_TILE, HEAD>;
 // Starts copying a head's rows from `first` on. Rows from `end` on become zeros, whatever they hold.
 template <class Target>
 DEVICE void fetch_rows(const Params &p, Target tile, const Operand &source, Head head, int first, int end) {
-    tile.fetch(row_of(source, head, opaque(first)), source.row, end - first, PADDED ? p.head_size : HEAD);
+    tile.fetch(row_of(source, head, opaque(first)), (int)source.row, end - first, PADDED ? p.head_size : HEAD);
 }
 
 template <class Source>

@@ -39,20 +39,20 @@ template <class T, int HEIGHT, int WIDTH> struct Tile {
 
     // Starts copying a matrix with rows aligned to 16 bytes. Past `rows`, and in the chunks from `columns` on, the tile
     // gets zeros. Returns the thread's share of the tile below.
-    __device__ __forceinline__ const T *fetch_share(const T *share, i64 stride, int rows, int columns) const {
+    __device__ __forceinline__ const T *fetch_share(const T *share, int stride, int rows, int columns) const {
         const int row = threadIdx.x / ROW_THREADS, column = threadIdx.x % ROW_THREADS * 8;
         const int rows_left = opaque(rows) - row;
 #pragma unroll
-        for (int down = 0; down < ROWS; down += ROWS_PER_PASS, share += ROWS_PER_PASS * stride) {
+        for (int down = 0; down < ROWS; down += ROWS_PER_PASS) {
 #pragma unroll
             for (int across = 0; across < COLUMNS; across += SLAB)
-                copy_async(at(offset(row, column), down, across), share + across,
+                copy_async(at(offset(row, column), down, across), share + (i64)down * stride + across,
                            down < rows_left && column + across < columns);
         }
-        return share;
+        return share + (i64)ROWS * stride;
     }
 
-    __device__ __forceinline__ void fetch(const T *first, i64 stride, int rows, int columns) const {
+    __device__ __forceinline__ void fetch(const T *first, int stride, int rows, int columns) const {
         fetch_share(share_of(first, stride), stride, rows, columns);
     }
 
@@ -158,25 +158,35 @@ template <int ROWS, int COLUMNS, int DOWN = squarest_split(ROWS, COLUMNS)> struc
 // Which axis of an operand's tile a product sums over.
 enum Depth { ALONG_ROWS, DOWN_COLUMNS };
 
-// Loads the 16x16 square at `depth` and at `warp_place + place` on the other axis. The left operand of mma takes its
-// quarters with that other axis varying first, and the right operand with the depth varying first.
-template <Depth DEPTH, bool LEFT, class Source>
-DEVICE void load_square(u32 (&fragment)[4], Source tile, u32 warp_place, int place, int depth) {
-    const u32 lane = threadIdx.x % 32, first = lane / 8 % 2 * 8, second = lane / 16 * 8;
-    const u32 lane_place = warp_place + (LEFT ? first : second), lane_depth = LEFT ? second : first;
-    if constexpr (DEPTH == ALONG_ROWS)
-        load_matrices<false>(fragment, tile.at(tile.offset(lane_place + lane % 8, lane_depth), place, depth));
-    else
-        load_matrices<true>(fragment, tile.at(tile.offset(lane_depth + lane % 8, lane_place), depth, place));
-}
+// A warp's reads of an operand, in squares of 16x16. The left operand of mma takes a square's quarters with the depth
+// varying last, and the right operand with the depth varying first.
+template <Depth DEPTH, bool LEFT, class Source> struct Reader {
+    using Item = typename Source::Item;
+
+    Source tile;
+    u32 from;
+
+    __device__ __forceinline__ Reader(Source source, u32 warp_place) : tile(source) {
+        const u32 lane = threadIdx.x % 32, first = lane / 8 % 2 * 8, second = lane / 16 * 8;
+        const u32 place = warp_place + (LEFT ? first : second), depth = LEFT ? second : first;
+        from =
+            opaque(DEPTH == ALONG_ROWS ? tile.offset(place + lane % 8, depth) : tile.offset(depth + lane % 8, place));
+    }
+
+    // `place` is on the axis that is not summed over, counted from the warp's own.
+    __device__ __forceinline__ void load(u32 (&square)[4], int place, int depth) const {
+        load_matrices<DEPTH == DOWN_COLUMNS>(square, DEPTH == ALONG_ROWS ? tile.at(from, place, depth)
+                                                                         : tile.at(from, depth, place));
+    }
+};
 
 // One step of 16 in depth, with the left operand in registers.
-template <Depth RIGHT, class Result, class Right>
+template <class Result, class Right>
 DEVICE void multiply_step(Result &sums, const u32 (&left)[Result::M][4], Right right, int depth) {
 #pragma unroll
     for (int n = 0; n < Result::N; n += 2) {
         u32 square[4];
-        load_square<RIGHT, false>(square, right, Result::warp_column(), n / 2 * Result::COLUMN_STEP, depth);
+        right.load(square, Result::column_shift(n, 0), depth);
 #pragma unroll
         for (int m = 0; m < Result::M; m++) {
             mma_16x8x16<typename Right::Item>(sums.values[m][n], left[m], square[0], square[1]);
@@ -187,21 +197,24 @@ DEVICE void multiply_step(Result &sums, const u32 (&left)[Result::M][4], Right r
 
 // sums += the product of two tiles.
 template <Depth LEFT, Depth RIGHT, class Result, class Left, class Right>
-DEVICE void multiply(Result &sums, Left left, Right right) {
+DEVICE void multiply(Result &sums, Left left_tile, Right right_tile) {
+    const Reader<LEFT, true, Left> left(left_tile, Result::warp_row());
+    const Reader<RIGHT, false, Right> right(right_tile, Result::warp_column());
 #pragma unroll
     for (int depth = 0; depth < (LEFT == ALONG_ROWS ? Left::COLUMNS : Left::ROWS); depth += 16) {
         u32 squares[Result::M][4];
 #pragma unroll
         for (int m = 0; m < Result::M; m++)
-            load_square<LEFT, true>(squares[m], left, Result::warp_row(), m * Result::ROW_STEP, depth);
-        multiply_step<RIGHT>(sums, squares, right, depth);
+            left.load(squares[m], Result::row_shift(m, 0), depth);
+        multiply_step(sums, squares, right, depth);
     }
 }
 
 // sums += left * right, where left is an earlier result whose warps hold whole rows. Rounded in pairs, its values are
 // already where mma wants them.
 template <class Result, int ROWS, int COLUMNS, class Right>
-DEVICE void multiply_sums(Result &sums, const Sums<ROWS, COLUMNS, BLOCK_WARPS> &left, Right right) {
+DEVICE void multiply_sums(Result &sums, const Sums<ROWS, COLUMNS, BLOCK_WARPS> &left, Right right_tile) {
+    const Reader<DOWN_COLUMNS, false, Right> right(right_tile, 0);
 #pragma unroll
     for (int depth = 0; depth < COLUMNS; depth += 16) {
         u32 squares[Result::M][4];
@@ -213,6 +226,6 @@ DEVICE void multiply_sums(Result &sums, const Sums<ROWS, COLUMNS, BLOCK_WARPS> &
                 squares[m][i] = pack2<typename Right::Item>(pair[0], pair[1]);
             }
         }
-        multiply_step<DOWN_COLUMNS>(sums, squares, right, depth);
+        multiply_step(sums, squares, right, depth);
     }
 }

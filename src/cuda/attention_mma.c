@@ -16,8 +16,12 @@ const char *nfi_attention_mma_refusal(const nfi_call *call) {
         return "tensor cores take only f16 and bf16";
     if (nfi_cuda_card_of(call)->tier < NFI_TIER_MMA)
         return "the card, or NF_KERNELS, rules out mma.sync";
-    if (q->dims[2] > MAX_LENGTH || call->in[NFI_ATTENTION_K]->dims[2] > MAX_LENGTH)
-        return "a sequence is longer than 2^29";
+    const int tiled[] = {NFI_ATTENTION_Q, NFI_ATTENTION_K, NFI_ATTENTION_V, NFI_ATTENTION_DO};
+    for (int i = 0; i < NFI_COUNT(tiled); i++) {
+        const nfi_view *view = call->in[tiled[i]];
+        if (view && view->dims[2] > 1 && nfi_max(view->dims[2], view->strides[2]) > MAX_LENGTH)
+            return "a sequence's length or stride is past 2^29";
+    }
     return q->dims[3] == 0 ? "the head size is 0" : NULL;
 }
 

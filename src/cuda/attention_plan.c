@@ -4,14 +4,9 @@
 #include "base/philox.h"
 #include "cuda/aligned_rows.h"
 #include "cuda/knob.h"
-
-#include <neuralforge/tensor.h>
+#include "cuda/layout.h"
 
 enum { DELTA_THREADS = 256, MAX_HEADS_TOGETHER = 256 };
-
-static void *data_of(const nfi_view *view) {
-    return view ? view->data : NULL;
-}
 
 nfi_attention_operand nfi_attention_operand_of(const nfi_view *view) {
     if (!view)
@@ -47,7 +42,7 @@ static void describe_results(const nfi_call *call, nfi_attention_params *p) {
     p->dq = nfi_attention_operand_of(call->out[NFI_ATTENTION_DQ]);
     p->dk = nfi_attention_operand_of(call->out[NFI_ATTENTION_DK]);
     p->dv = nfi_attention_operand_of(call->out[NFI_ATTENTION_DV]);
-    p->dscores = data_of(call->out[NFI_ATTENTION_DSCORES]);
+    p->dscores = nfi_data_of(call->out[NFI_ATTENTION_DSCORES]);
 }
 
 nfi_attention_plan nfi_attention_plan_of(const nfi_call *call, const char *why) {
@@ -58,8 +53,8 @@ nfi_attention_plan nfi_attention_plan_of(const nfi_call *call, const char *why) 
         .k = nfi_attention_operand_of(k),
         .v = nfi_attention_operand_of(call->in[NFI_ATTENTION_V]),
         .mask = nfi_attention_operand_of(call->in[NFI_ATTENTION_MASK]),
-        .kv_lengths = data_of(call->in[NFI_ATTENTION_LENGTHS]),
-        .random_key = data_of(call->in[NFI_ATTENTION_RANDOM_KEY]),
+        .kv_lengths = nfi_data_of(call->in[NFI_ATTENTION_LENGTHS]),
+        .random_key = nfi_data_of(call->in[NFI_ATTENTION_RANDOM_KEY]),
         .fault = call->in[NFI_ATTENTION_LENGTHS] ? nfi_cuda_fault_sink(call) : NULL,
         .queries = q->dims[2],
         .keys = k->dims[2],

@@ -4,7 +4,7 @@
 #include "base/integer.h"
 #include "cuda/aligned_rows.h"
 #include "cuda/knob.h"
-#include "cuda/launch.h"
+#include "cuda/layout.h"
 #include "linear_gelu_params.h"
 
 enum { X, WEIGHT, BIAS };
@@ -34,9 +34,9 @@ static nf_status launch(const nfi_call *call, nfi_cuda_kernel *kernel, tile_shap
     const nfi_linear_gelu_params params = {
         .x = x->data,
         .weight = weight->data,
-        .bias = call->in[BIAS] ? call->in[BIAS]->data : NULL,
+        .bias = nfi_data_of(call->in[BIAS]),
         .y = call->out[Y]->data,
-        .pre = call->out[PRE] ? call->out[PRE]->data : NULL,
+        .pre = nfi_data_of(call->out[PRE]),
         .rows = nfi_view_rows(call->out[Y]),
         .columns = nfi_view_width(call->out[Y]),
         .depth = nfi_view_width(x),
