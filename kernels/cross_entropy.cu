@@ -117,7 +117,7 @@ struct GradientWriter {
             values[i] = (exp_for<DTYPE>(values[i] - shift) * scale - label) * dloss;
         }
         const Vec<DTYPE, N> packed = pack<DTYPE>(values);
-        store_vec<N>(row + column, counted ? packed : Vec<DTYPE, N>{});
+        store_global<N>(row + column, counted ? packed : Vec<DTYPE, N>{});
     }
 };
 

@@ -43,7 +43,7 @@ template <bool FROM_TABLE, class Write> DEVICE void move_items(const nfi_indexin
 #ifdef ENTRY_embedding
 extern "C" __global__ void __launch_bounds__(NFI_INDEXING_THREADS) embedding(const nfi_indexing_params params) {
     move_items<true>(params, [&](const Link &link, const Item &item) {
-        store_vec<VEC>(static_cast<DTYPE *>(params.listed) + link.listed, item);
+        store_global<VEC>(static_cast<DTYPE *>(params.listed) + link.listed, item);
         if (!link.valid)
             raise_fault(params.fault, params.fault_kind, link.index, params.limit);
     });
@@ -82,7 +82,7 @@ extern "C" __global__ void __launch_bounds__(NFI_INDEXING_THREADS) assign_at(con
         return;
     move_items<false>(params, [&](const Link &link, const Item &item) {
         if (link.valid && (!params.writers || params.writers[link.index] == (u64)link.position))
-            store_vec<VEC>(static_cast<DTYPE *>(params.table) + link.table, item);
+            store_global<VEC>(static_cast<DTYPE *>(params.table) + link.table, item);
     });
 }
 #endif

@@ -71,7 +71,7 @@ template <int N> struct Item {
         for (int i = 0; i < N; i++)
             results[i] = formula::apply(a[i], b[i], c[i], p, q);
         const Vec<OUT, N> packed = pack<OUT>(results);
-        store_vec<N>(static_cast<OUT *>(params.data[0]) + out, zeros ? Vec<OUT, N>{} : packed);
+        store_global<N>(static_cast<OUT *>(params.data[0]) + out, zeros ? Vec<OUT, N>{} : packed);
     }
 };
 
