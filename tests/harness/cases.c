@@ -71,7 +71,7 @@ static bool applies(const typed_case *test, int variant) {
     if (variant == VARIANT_EMPTY)
         return small && !options.quick;
     if (variant == VARIANT_DIFFERENCES)
-        return small && !options.quick && test->dtype == NF_F64 && !item->kinked && !item->gives_nan;
+        return small && !options.quick && test->dtype == NF_F64;
     return variants[variant].how == DENSE || small || (item->layouts & variants[variant].how);
 }
 

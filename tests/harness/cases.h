@@ -64,6 +64,14 @@ typedef struct {
     nf_tensor *extra; /* a second result that the op may leave here; no gradient is sent into it */
 } case_call;
 
+/* Defines a case's op as an expression in the context c and the first input x. */
+#define CASE_OP(name, expression)             \
+    static nf_tensor *name(case_call *call) { \
+        nf_ctx *c = call->c;                  \
+        nf_tensor *x = call->in[0];           \
+        return expression;                    \
+    }
+
 typedef enum { RESULT_SAME, RESULT_WIDE /* the nfi_compute_dtype */, RESULT_I64 } result_dtype;
 
 /* What the op's arithmetic entitles it to, beyond rounding the result once. See harness/compare.c. */
@@ -87,7 +95,7 @@ typedef struct {
     bool autocast;  /* to the run's dtype, which must be a half type */
     bool gpu_only;  /* sized to fill a GPU, and so too slow to be worth running on the CPU */
     bool gives_nan; /* otherwise a NaN in the reference is a failure */
-    bool kinked;    /* sits where the derivative jumps, so differences say nothing */
+    bool nan_when_empty;
 } op_case;
 
 /* Copies a case into the program's list, under a formatted name. */

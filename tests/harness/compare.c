@@ -141,7 +141,7 @@ static bool matches_slot(const run_label *run, const case_data *data, int slot, 
                     nf_dtype_name(dtype), NFI_SHAPE(&expected->shape));
         return false;
     }
-    const discrepancy found = measure(got, expected->values, tolerance_of(data, slot, dtype), data->item->gives_nan);
+    const discrepancy found = measure(got, expected->values, tolerance_of(data, slot, dtype), data->gives_nan);
     if (run->verbose)
         print_message("used %.2f by element, %.2f by norm: %s\n", found.worst_share, found.norm_share, what);
     if (!found.wrong && found.norm_share <= 1)

@@ -41,7 +41,7 @@ static void empty_axes(host_tensor *tensor, int64_t length) {
 }
 
 case_data draw_data(const op_case *item, nf_dtype dtype, int64_t emptied) {
-    case_data data = {.item = item, .dtype = dtype};
+    case_data data = {.item = item, .dtype = dtype, .gives_nan = item->gives_nan || (emptied && item->nan_when_empty)};
     double *values[CASE_INPUTS] = {0};
     uint64_t state = (uint64_t)case_size(item);
     for (int i = 0; i < CASE_INPUTS; i++) {

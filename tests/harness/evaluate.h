@@ -13,6 +13,7 @@ typedef struct {
 typedef struct {
     const op_case *item;
     nf_dtype dtype; /* to which the values are rounded */
+    bool gives_nan;
     host_tensor in[CASE_INPUTS];
     host_tensor seed; /* the result's gradient, drawn once its shape is known */
 } case_data;
