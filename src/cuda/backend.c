@@ -2,7 +2,6 @@
 #include "cuda/families.h"
 #include "cuda/gemm.h"
 #include "cuda/runtime.h"
-#include "fault_params.h"
 
 #include <stdlib.h>
 
@@ -56,7 +55,7 @@ static void queue_free(nfi_queue *base) {
     nfi_cuda_queue *queue = (nfi_cuda_queue *)base;
     nfi_cuda_device *device = nfi_cuda_device_of(queue);
     nfi_cuda_gemm_state_free(queue);
-    nfi_cuda_free(base, queue->fault, sizeof(nfi_fault_record));
+    nfi_cuda_free(base, queue->words, sizeof *queue->words);
     CUcontext previous;
     if (queue->stream && nfi_cuda_can_clean_up() && nfi_cuda_enter(device, &previous, NULL) == NF_OK) {
         nfi_cuda_staging_free(queue);
@@ -73,10 +72,10 @@ static nf_status open_stream(nfi_cuda_queue *queue, nfi_error *error) {
     NFI_TRY(
         nfi_cuda_check(device, cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream", error));
     queue->stream = stream;
-    queue->fault = nfi_cuda_alloc(&queue->base, sizeof(nfi_fault_record), error);
-    if (!queue->fault)
+    queue->words = nfi_cuda_alloc(&queue->base, sizeof *queue->words, error);
+    if (!queue->words)
         return NF_ERR_MEMORY;
-    return nfi_cuda_check(device, cudaMemsetAsync(queue->fault, 0, sizeof(nfi_fault_record), stream),
+    return nfi_cuda_check(device, cudaMemsetAsync(queue->words, 0, sizeof *queue->words, stream),
                           "clearing the fault record", error);
 }
 

@@ -23,6 +23,9 @@ const nfi_cuda_card *nfi_cuda_card_of(const nfi_call *call);
 void *nfi_cuda_fault_sink(const nfi_call *call);
 const void *nfi_cuda_fault_flag(const nfi_call *call);
 
+/* A word of device memory with which a persistent kernel hands out its work. It is 0, and the kernel leaves it so. */
+unsigned *nfi_cuda_work_counter(const nfi_call *call);
+
 /* One specialisation of a kernel: `extern "C" __global__ void entry(Params)` in kernels/<file>, compiled with these
  * macros and with -DENTRY_<entry>. Every string must have static storage: the in-memory table compares pointers, so
  * that a launch formats and hashes no text. */

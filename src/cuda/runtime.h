@@ -5,6 +5,7 @@
 #include "cuda/driver.h"
 #include "cuda/jit.h"
 #include "cuda/launch.h"
+#include "fault_params.h"
 
 #include <pthread.h>
 
@@ -41,13 +42,19 @@ typedef struct {
     cudaEvent_t drained[NFI_CUDA_STAGING_SEGMENTS]; /* NULL until the segment is first left */
 } nfi_cuda_staging;
 
+/* What a queue keeps in device memory. */
+typedef struct {
+    nfi_fault_record fault;
+    unsigned work_counter;
+} nfi_cuda_queue_words;
+
 typedef struct {
     nfi_queue base;
     cudaStream_t stream;
     nfi_cuda_card card;
     nfi_cuda_target target;
-    void *fault;         /* an nfi_fault_record */
-    bool may_have_fault; /* a kernel was given the record since it was last seen clean */
+    nfi_cuda_queue_words *words;
+    bool may_have_fault; /* a kernel was given the fault record since it was last seen clean */
     bool fault_reported;
     nfi_cuda_spare_blocks spare;
     nfi_cuda_staging staging;

@@ -1,7 +1,6 @@
 /* Copies between host and device, waiting, and the fault record that waiting reports. */
 #include "base/integer.h"
 #include "cuda/runtime.h"
-#include "fault_params.h"
 
 #include <string.h>
 
@@ -84,9 +83,10 @@ static nf_status report_fault(nfi_cuda_queue *queue, nfi_error *error) {
         return NF_OK;
     nfi_fault_record fault = {0};
     NFI_TRY(nfi_cuda_check(nfi_cuda_device_of(queue),
-                           copy_and_wait(queue, &fault, queue->fault, sizeof fault, cudaMemcpyDeviceToHost),
+                           copy_and_wait(queue, &fault, &queue->words->fault, sizeof fault, cudaMemcpyDeviceToHost),
                            "waiting for the GPU", error));
-    queue->may_have_fault = queue->fault_reported = fault.kind != 0;
+    queue->may_have_fault = fault.kind != 0;
+    queue->fault_reported |= fault.kind != 0 && error->status == NF_OK; /* an earlier error would hide it */
     return fault.kind ? nfi_fail_fault(error, (nfi_fault_kind)fault.kind, fault.value, fault.limit) : NF_OK;
 }
 
@@ -115,7 +115,7 @@ nf_status nfi_cuda_recover(nfi_queue *base, nfi_error *error) {
     CUcontext previous;
     NFI_TRY(nfi_cuda_enter(device, &previous, error));
     const nf_status status = nfi_cuda_check(
-        device, cudaMemsetAsync(queue->fault, 0, sizeof(nfi_fault_record), queue->stream), "clearing a fault", error);
+        device, cudaMemsetAsync(&queue->words->fault, 0, sizeof(nfi_fault_record), queue->stream), "clearing a fault", error);
     nfi_cuda_leave(device, previous);
     if (status == NF_OK)
         queue->may_have_fault = queue->fault_reported = false;
@@ -125,10 +125,14 @@ nf_status nfi_cuda_recover(nfi_queue *base, nfi_error *error) {
 void *nfi_cuda_fault_sink(const nfi_call *call) {
     nfi_cuda_queue *queue = nfi_cuda_queue_of(call);
     queue->may_have_fault = true;
-    return queue->fault;
+    return &queue->words->fault;
 }
 
 const void *nfi_cuda_fault_flag(const nfi_call *call) {
     const nfi_cuda_queue *queue = nfi_cuda_queue_of(call);
-    return queue->may_have_fault ? queue->fault : NULL;
+    return queue->may_have_fault ? &queue->words->fault : NULL;
+}
+
+unsigned *nfi_cuda_work_counter(const nfi_call *call) {
+    return &nfi_cuda_queue_of(call)->words->work_counter;
 }

@@ -1,0 +1,41 @@
+/* The arguments of the Hopper attention kernels. */
+#ifndef NFI_ATTENTION_HOPPER_PARAMS_H
+#define NFI_ATTENTION_HOPPER_PARAMS_H
+
+#include "attention_params.h"
+#include "hopper_params.h"
+
+/* The problem, and the order in which blocks take its jobs: tiles of one head's queries going forward, and of one kv
+ * head's keys going backward. */
+typedef struct {
+    const int *kv_lengths;
+    void *fault;
+    unsigned *counter; /* of the jobs taken; 0 before and after */
+    unsigned jobs, tiles_per_head;
+    unsigned heads_together; /* how many heads' tiles are interleaved */
+    unsigned last_head;      /* all the heads from this one on are interleaved */
+    int heads, kv_heads, group, queries, keys;
+    int causal, cache, fault_kind;
+    float scale, scale_log2; /* the second turns a score into a power of two */
+} nfi_hopper_attention;
+
+typedef struct {
+    nfi_tensor_map q, k, v, o;
+    nfi_hopper_attention problem;
+    float *lse;
+} nfi_hopper_attention_forward;
+
+/* Backward walks over the queries in steps of this many elements of q, for a tile of this many keys. */
+enum { NFI_STEP_ELEMENTS = 8192, NFI_BACKWARD_KEYS = 128 };
+
+typedef struct {
+    nfi_tensor_map q, k, v, d_o, dq, dk, dv;
+    nfi_hopper_attention problem;
+    nfi_attention_operand o_rows, d_o_rows;
+    const float *lse;
+    float *statistics; /* for each step of each head: lse in base 2, then the rows' sums of do * o */
+    float *dq_sums;    /* for each step of each head: dq / scale, in the order of the registers that computed it */
+    int steps_per_head;
+} nfi_hopper_attention_backward;
+
+#endif

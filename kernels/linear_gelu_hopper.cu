@@ -1,0 +1,179 @@
+// y = gelu(x weight^T + bias) on Hopper.
+//
+// Blocks are persistent, and one producer warp feeds a ring of operands by TMA. The two consumer warpgroups take whole
+// tiles in turn, so one works out GELU and stores its tile while the other has the tensor cores. The blocks of a
+// cluster take tiles one above the other, and each loads a share of the weights for all of them.
+//
+// ELEMENT                  f16 or bf16
+// TILE_ROWS, TILE_COLUMNS  multiples of 64
+// STAGES, CLUSTER          the sizes of the ring and of a cluster
+// GELU_TANH, SAVE_PRE      0 or 1
+#include "hopper_tma.cuh"
+#include "linear_gelu_hopper_params.h"
+#include "scalar_math.cuh"
+
+using Element = ELEMENT;
+using Params = nfi_hopper_linear_gelu;
+
+constexpr int CONSUMERS = 2, CONSUMER_WARPS = CONSUMERS * GROUP_WARPS;
+constexpr int PARTS = TILE_ROWS / 64 / (COOPERATIVE ? 2 : 1), PART_SUMS = TILE_COLUMNS / 2;
+
+struct Shared {
+    Tile<TILE_ROWS, SLAB> x[STAGES];
+    Tile<TILE_COLUMNS, SLAB> weight[STAGES];
+    Outbox<OUTBOX_SLOTS> outboxes[CONSUMER_WARPS];
+    Ring<STAGES> ring;
+};
+static_assert(sizeof(Shared) <= SHARED_BYTES, "the launcher has allowed too little");
+
+// Tiles go down a band of rows and then across, so that the tiles in progress form a square that L2 holds. Every other
+// band runs backward, and so begins with the weights that the last one left there.
+DEVICE MatrixPlace place_of_tile(const Params &p, u32 tile) {
+    const u32 band = tile / (p.band * p.column_tiles), first = band * p.band;
+    const u32 height = min(p.band, p.row_tiles - first), place = tile - first * p.column_tiles;
+    const u32 row = first + place % height, column = band % 2 ? p.column_tiles - 1 - place / height : place / height;
+    return {(int)((row * CLUSTER + blockIdx.x % CLUSTER) * TILE_ROWS), (int)(column * TILE_COLUMNS)};
+}
+
+DEVICE void produce(const Params &p, Shared &shared) {
+    const int share = blockIdx.x % CLUSTER * (TILE_COLUMNS / CLUSTER);
+    Cursor<STAGES> at;
+    for (u32 tile = blockIdx.x / CLUSTER; tile < p.row_tiles * p.column_tiles; tile += gridDim.x / CLUSTER) {
+        const MatrixPlace place = place_of_tile(p, tile);
+        for (int step = 0; step < p.k_steps; step++, at.advance()) {
+            Barrier &full = shared.ring.claim(at);
+            if (elected()) {
+                full.arrive_expecting(shared.x[0].BYTES + shared.weight[0].BYTES);
+                load_box(&shared.x[at.stage], p.x, MatrixPlace{place.row, step * SLAB}, full);
+                broadcast_box<CLUSTER>(shared.weight[at.stage].slabs[0][share], p.weight,
+                                       {place.column + share, step * SLAB}, full);
+            }
+        }
+    }
+}
+
+// The sums start as the bias, whose loads then wait beside the other consumer's products.
+DEVICE void start_from_bias(const Params &p, int column, f32 (&sums)[PARTS][PART_SUMS]) {
+    const u32 *pairs = static_cast<const u32 *>(p.bias) + (column + first_column()) / 2;
+    const int inside = p.bias ? p.columns - column : 0;
+#pragma unroll
+    for (int i = 0; i < PART_SUMS; i += 4) {
+        const float2 bias = unpack2<Element>(column_of_sum(i) < inside ? pairs[i] : 0);
+#pragma unroll
+        for (int part = 0; part < PARTS; part++) {
+            sums[part][i] = sums[part][i + 2] = bias.x;
+            sums[part][i + 1] = sums[part][i + 3] = bias.y;
+        }
+    }
+}
+
+// Every block of the cluster writes to this stage, so each of them is told.
+DEVICE void release_stage(Shared &shared, u32 stage) {
+    if constexpr (CLUSTER == 1)
+        shared.ring.empty[stage].arrive_as_warp();
+    else if (threadIdx.x % WARP < CLUSTER)
+        shared.ring.empty[stage].arrive_in(threadIdx.x % WARP);
+}
+
+DEVICE void start_step(Shared &shared, Cursor<STAGES> at, int first_row, f32 (&sums)[PARTS][PART_SUMS]) {
+    shared.ring.await(at);
+    begin_products();
+#pragma unroll
+    for (int part = 0; part < PARTS; part++)
+        multiply<Element, SLAB, ACCUMULATE>(sums[part], by_rows(shared.x[at.stage], first_row + 64 * part),
+                                            by_rows(shared.weight[at.stage]));
+    commit_products();
+}
+
+DEVICE void store_tile(const Params &p, Outbox<OUTBOX_SLOTS> &outbox, int &serial, MatrixPlace corner,
+                       const f32 (&sums)[PARTS][PART_SUMS]) {
+    const auto gelu = gelu_for<Element, GELU_TANH>;
+#pragma unroll
+    for (int part = 0; part < PARTS; part++) {
+#pragma unroll
+        for (int slab = 0; slab < TILE_COLUMNS / SLAB; slab++) {
+            const MatrixPlace at = {corner.row + 64 * part, corner.column + SLAB * slab};
+            const f32 *pre = sums[part] + 32 * slab;
+            if constexpr (SAVE_PRE)
+                outbox.store(serial++, p.pre, at, [&](int i) { return pack2<Element>(pre[2 * i], pre[2 * i + 1]); });
+            u32 pairs[16]; // worked out first, which gives the slot's last store time to leave
+#pragma unroll
+            for (int i = 0; i < 16; i++)
+                pairs[i] = pack2<Element>(gelu(pre[2 * i]), gelu(pre[2 * i + 1]));
+            pin(pairs);
+            outbox.store(serial++, p.y, at, [&](int i) { return pairs[i]; });
+        }
+    }
+}
+
+DEVICE void consume(const Params &p, Shared &shared, int warp) {
+    const Turns<COOPERATIVE ? 1 : CONSUMERS> turns(warp / GROUP_WARPS);
+    const int first_row = COOPERATIVE ? turns.group * PARTS * 64 : 0;
+    Cursor<STAGES> at;
+    int owner = 0, serial = 0;
+    for (u32 tile = blockIdx.x / CLUSTER; tile < p.row_tiles * p.column_tiles; tile += gridDim.x / CLUSTER, owner ^= 1) {
+        if (!COOPERATIVE && owner != turns.group) {
+            at.skip(p.k_steps);
+            continue;
+        }
+        MatrixPlace place = place_of_tile(p, tile);
+        f32 sums[PARTS][PART_SUMS];
+        start_from_bias(p, place.column, sums);
+#pragma unroll
+        for (int part = 0; part < PARTS; part++)
+            pin(sums[part]);
+
+        turns.take();
+        start_step(shared, at, first_row, sums);
+        for (int step = 1; step < p.k_steps; step++) {
+            const u32 previous = at.stage;
+            at.advance();
+            start_step(shared, at, first_row, sums);
+            await_products<1>();
+            release_stage(shared, previous);
+        }
+        turns.pass();
+        await_products<0>(sums[0], sums[PARTS - 1]);
+        release_stage(shared, at.stage);
+        at.advance();
+
+        place.row += first_row + 16 * (warp % GROUP_WARPS);
+        store_tile(p, shared.outboxes[warp], serial, place, sums);
+        serial %= OUTBOX_SLOTS;
+    }
+    turns.finish(owner);
+    await_stores<0>();
+}
+
+DEVICE void sync_blocks() {
+    if constexpr (CLUSTER > 1)
+        sync_cluster();
+    else
+        __syncthreads();
+}
+
+#ifdef ENTRY_linear_gelu_hopper
+extern "C" __global__ void __launch_bounds__((CONSUMERS + 1) * WARPGROUP, 1)
+    linear_gelu_hopper(const __grid_constant__ Params p) {
+    Shared &shared = *reinterpret_cast<Shared *>(dynamic_shared());
+    if (threadIdx.x == 0) {
+        shared.ring.init(GROUP_WARPS * CLUSTER * (COOPERATIVE ? 2 : 1));
+        publish_barriers();
+    }
+    sync_blocks();
+
+    const int warp = warp_index();
+    if (warp < GROUP_WARPS) {
+        shrink_registers<40>();
+        if (warp == 0)
+            produce(p, shared);
+        if constexpr (CLUSTER > 1)
+            sync_cluster(); // no block may leave while another can still arrive at its barriers
+    } else {
+        grow_registers<232>();
+        consume(p, shared, warp - GROUP_WARPS);
+        if constexpr (CLUSTER > 1)
+            sync_cluster();
+    }
+}
+#endif
