@@ -7,7 +7,7 @@ from statistics import geometric_mean
 
 from .results import FLASH, OURS, OURS_MMA, Results, Row
 
-ROW_COLUMNS = {"work": -42, "ours ms": 9, "rate": 13, "of copy": 7, "fastest peer": -14, "peer ms": 9, "ratio": 6}
+ROW_COLUMNS = {"work": -42, "ours ms": 9, "rate": 14, "of copy": 7, "fastest peer": -14, "peer ms": 9, "ratio": 6}
 SUMMARY_COLUMNS = {"rows": -38, "count": 5, "mean ratio": 10, "least ratio": 11, "least of copy": 13, "target": -1}
 
 

@@ -1,5 +1,7 @@
 """Our side of the comparison: a `bench_kernels --serve` process."""
 
+import contextlib
+import copy
 import json
 import os
 import select
@@ -47,6 +49,15 @@ class Server:
         answer = self._ask(self.start(), f"{name}\t{burst}\n" if burst else f"{name}\n")
         del answer["work"]
         return Measurement(**answer)
+
+    def compile_kernels(self, names: list[str]) -> None:
+        """Runs the works in a process of their own, to fill the kernel cache. Failures show when they are timed."""
+        twin = copy.copy(self)
+        twin._process = None
+        with contextlib.closing(twin):
+            for name in names:
+                with contextlib.suppress(ServerError):
+                    twin.measure(name, burst=1)
 
     def close(self) -> None:
         if self._process is not None:

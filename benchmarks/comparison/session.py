@@ -4,6 +4,7 @@ rounds in which every side runs bursts of the same number of calls."""
 import contextlib
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -18,6 +19,7 @@ from .works import Work
 
 Timer = Callable[[], float]
 BLOCKER_FLOATS = 2**26
+WARM_UP_SERVERS = 4
 
 
 def repeat(call: Call, count: int) -> None:
@@ -94,11 +96,13 @@ class Session:
         return [peer for peer in peers_of(work, self.device) if peer in self.wanted]
 
     def warm_up(self, names: list[str]) -> None:
-        """While workers compile, this process loads the compiler and has cuDNN build its plans."""
+        """While other processes compile both sides' kernels, this one loads the compiler and builds cuDNN's plans."""
         compiled = [name for name in names if "compile" in self.peers(Work(name))]
         if not compiled:
             return
-        with warm.compiling(compiled, self.device):
+        with warm.compiling(compiled, self.device), ThreadPoolExecutor() as pool:
+            for first in range(WARM_UP_SERVERS):
+                pool.submit(self.ours.compile_kernels, names[first::WARM_UP_SERVERS])
             warm.configure_compiler()
             chores = [(Work(name), "cudnn") for name in names if "cudnn" in self.peers(Work(name))]
             for work, peer in [(Work("gelu tanh 8x8"), "compile"), *chores]:

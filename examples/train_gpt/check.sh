@@ -4,7 +4,13 @@ set -euo pipefail
 program=$1
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-cat "$(dirname "$0")"/*.c >"$work/text"
+
+# Eight words of five letters and a space, in random order. Knowing only how common each byte is scores 2.7 nats a
+# byte. No model can score under ln 8 / 6 = 0.35, unless it sees the byte that it predicts.
+awk 'BEGIN {
+    split("apple brick cloud dance eagle flame grape house", words)
+    for (x = 1; i < 4000; i++) { x = x * 16807 % 2147483647; printf "%s ", words[int(x / 256) % 8 + 1] }
+}' >"$work/text"
 
 fail() {
     echo "FAILED: $*" >&2
@@ -19,11 +25,10 @@ losses() {
     train --log-every 1 "$@" | sed -n 's/^step .* loss \([0-9.]*\).*/\1/p'
 }
 
-# An untrained model scores ln 256 = 5.55, and the frequencies of this text's bytes alone give about 3.3.
 expect_learning() {
     train --steps 120 "$@" | tee "$work/out"
-    awk '/^step +1\// { first = $4 } /^held-out loss/ { last = $3 } END { exit !(first > 5.3 && last > 0 && last < 3.2) }' \
-        "$work/out" || fail "the loss did not fall with $*"
+    awk '/^step +1\// { first = $4 } /^held-out/ { last = $3 } END { exit !(first > 5.3 && last > 0.33 && last < 1.5) }' \
+        "$work/out" || fail "the loss did not fall as it should with $*"
     grep -q '^sample:' "$work/out" || fail "no sample"
 }
 
@@ -69,12 +74,11 @@ check_refuses() {
 }
 
 check_gpu() {
-    if ! train --device cuda --steps 1 --text "$work/missing" 2>&1 | tee "$work/out"; then
-        # With a usable GPU the program gets as far as the file.
-        if ! grep -q "cannot open $work/missing" "$work/out"; then
-            [[ ${NF_REQUIRE_GPU:-0} == 0 ]] || fail "NF_REQUIRE_GPU is set, and no GPU is usable"
-            exit 77
-        fi
+    # The program gets as far as the file only if it has a GPU.
+    train --device cuda --text "$work/missing" 2>&1 | tee "$work/out" || true
+    if ! grep -q "cannot open $work/missing" "$work/out"; then
+        [[ ${NF_REQUIRE_GPU:-0} == 0 ]] || fail "NF_REQUIRE_GPU is set, and no GPU is usable"
+        exit 77
     fi
     losses --device cpu --steps 20 --dtype f32 >"$work/cpu"
     losses --device cuda --steps 20 --dtype f32 >"$work/gpu"

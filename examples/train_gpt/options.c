@@ -140,7 +140,7 @@ bool options_complete(options *o, bool on_gpu) {
     set_default(&o->heads, default_heads(o->width));
     set_default(&o->log_every, (o->steps + 19) / 20);
     if (o->lr == 0)
-        o->lr = fmin(0.384 / (double)o->width, 0.006);
+        o->lr = fmin(0.384 / (double)o->width, 0.003);
 
     if (o->width % o->heads != 0)
         return complain("--heads %" PRId64 " does not divide --width %" PRId64, o->heads, o->width);
