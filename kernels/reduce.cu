@@ -65,7 +65,7 @@ template <class Out, class S> DEVICE Out result_of(S state, f64 divisor) {
 extern "C" __global__ void __launch_bounds__(NFI_REDUCE_THREADS) reduce(const nfi_reduce_params params) {
     constexpr int TEAMS = NFI_REDUCE_THREADS / TEAM, RESULTS = ALONG ? 1 : VEC;
     constexpr int UNROLL = VEC * sizeof(IN) < 16 ? 8 : 4;
-    __shared__ State slots[ALONG ? NFI_REDUCE_THREADS / WARP : NFI_REDUCE_THREADS];
+    __shared__ State slots[ALONG ? NFI_REDUCE_THREADS / WARP : NFI_REDUCE_THREADS * VEC];
     const u32 tiles = gridDim.x / params.splits, split = blockIdx.x / tiles;
     const u32 member = ALONG ? threadIdx.x % TEAM : threadIdx.x / TEAMS;
     const INDEX kept = (INDEX)(blockIdx.x % tiles) * TEAMS + (ALONG ? threadIdx.x / TEAM : threadIdx.x % TEAMS);
@@ -98,17 +98,15 @@ extern "C" __global__ void __launch_bounds__(NFI_REDUCE_THREADS) reduce(const nf
 #pragma unroll
         for (int i = 1; i < VEC; i++)
             states[0] = Combine{}(states[0], states[i]);
+        states[0] = team_reduce<TEAM>(states[0], Combine{}, slots);
+    } else {
+        fold_columns<NFI_REDUCE_THREADS, TEAMS>(states, Combine{}, slots);
     }
+    if (!real || member != 0)
+        return;
     OUT *out = static_cast<OUT *>(params.out) + split * params.outputs + starts[1];
 #pragma unroll
-    for (int i = 0; i < RESULTS; i++) {
-        State result[1] = {states[i]};
-        if (ALONG)
-            result[0] = team_reduce<TEAM>(result[0], Combine{}, slots);
-        else
-            fold_columns<NFI_REDUCE_THREADS, TEAMS>(result, Combine{}, slots);
-        if (real && member == 0)
-            out[i * params.out_step] = result_of<OUT>(result[0], params.divisor);
-    }
+    for (int i = 0; i < RESULTS; i++)
+        out[i * params.out_step] = result_of<OUT>(states[i], params.divisor);
 }
 #endif

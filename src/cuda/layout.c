@@ -13,10 +13,11 @@ void nfi_cuda_define_operand(nfi_cuda_kernel *kernel, const char *name, const nf
 }
 
 int nfi_full_vector(const nfi_view *const *views, int count) {
-    int64_t widest = 1;
+    int vec = NFI_VECTOR_BYTES;
     for (int i = 0; i < count; i++)
-        widest = nfi_max(widest, nfi_element_bytes(views[i]));
-    return (int)(NFI_VECTOR_BYTES / widest);
+        while (vec * nfi_element_bytes(views[i]) > NFI_VECTOR_BYTES)
+            vec /= 2;
+    return vec;
 }
 
 static bool is_aligned(const nfi_view *view, int vec) {
