@@ -124,7 +124,7 @@ NFI_VECTORISED static void TYPED(backward)(const attention_job *job, const band 
     const nfi_matrix d_o = band_of(&job->d_o, band), o = band_of(call->in[7], band), dq = band_of(call->out[0], band);
     const nfi_matrix dk = nfi_matrix_of(call->out[1], band->kv_head), dv = nfi_matrix_of(call->out[2], band->kv_head);
     const nfi_view *saved = call->in[8];
-    T lse[BAND_ROWS], correction[BAND_ROWS], mean[BAND_ROWS], factors[TILE_KEYS];
+    T lse[BAND_ROWS] = {0}, correction[BAND_ROWS], mean[BAND_ROWS], factors[TILE_KEYS];
     for (int64_t row = 0; row < o.rows; row++) {
         lse[row] = ((const T *)saved->data)[nfi_offset_of(band->first_query + row, saved->dims, saved->strides, 3)];
         mean[row] = TYPED(mean_gradient)(d_o, o, row);

@@ -1,5 +1,6 @@
 /* The CPU backend: the oracle for the others, and the benchmarks' baseline. Every call finishes before it returns, so
  * no fault is ever pending and no guard ever applies. */
+#include "cpu/blas.h"
 #include "cpu/memory.h"
 #include "cpu/ops.h"
 #include "cpu/parallel.h"
@@ -24,11 +25,12 @@ static void read_model(char model[static 128]) {
     (void)fclose(file);
 }
 
-static void name_host(void) {
+static void describe_host(void) {
     char model[128] = "CPU";
     read_model(model);
     const int threads = nfi_cpu_threads();
     (void)snprintf(host.name, sizeof host.name, "%s (%d thread%s)", model, threads, threads == 1 ? "" : "s");
+    nfi_blas_check_kernels();
 }
 
 static int device_count(void) {
@@ -43,12 +45,12 @@ static void *zeroed(size_t bytes, const char *what, nfi_error *error) {
 }
 
 static nfi_queue *queue_new(int index, nfi_error *error) {
-    static pthread_once_t named = PTHREAD_ONCE_INIT;
+    static pthread_once_t described = PTHREAD_ONCE_INIT;
     if (index != 0) {
         nfi_fail(error, NF_ERR_UNAVAILABLE, "there is no CPU device %d; use \"cpu\"", index);
         return NULL;
     }
-    pthread_once(&named, name_host);
+    pthread_once(&described, describe_host);
     nfi_queue *queue = zeroed(sizeof *queue, "a context", error);
     if (queue)
         queue->device = &host;

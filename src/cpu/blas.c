@@ -1,6 +1,7 @@
 #include "cpu/blas.h"
 
 #include "base/integer.h"
+#include "base/log.h"
 
 #include <cblas.h>
 #include <pthread.h>
@@ -81,6 +82,15 @@ void nfi_blas_multiply(nfi_matrix c, bool accumulate, double scale, nfi_matrix a
                 gemm(nfi_matrix_block(c, i, m, j, n), accumulate || l > 0, scale, nfi_matrix_block(a, i, m, l, k),
                      nfi_matrix_block(b, l, k, j, n));
             }
+}
+
+void nfi_blas_check_kernels(void) {
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx2") && strcmp(openblas_get_corename(), "Prescott") == 0)
+        nfi_log(NF_LOG_WARN,
+                "cpu: OpenBLAS is using its slowest kernels on this processor; update it, or set OPENBLAS_CORETYPE=%s",
+                __builtin_cpu_supports("avx512vl") ? "SkylakeX" : "Haswell");
+#endif
 }
 
 /* OpenBLAS's own pool of threads and OpenMP's would spin on the same cores. So products are tiled under OpenMP, and

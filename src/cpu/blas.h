@@ -38,6 +38,9 @@ nf_status nfi_blas_operand(nfi_scratch *scratch, nfi_view *view);
 /* c = scale * a * b, plus c if `accumulate`. a and b come from nfi_blas_operand, and c has dense rows. */
 void nfi_blas_multiply(nfi_matrix c, bool accumulate, double scale, nfi_matrix a, nfi_matrix b);
 
+/* Logs a warning if OpenBLAS has not recognised the processor, which makes products several times slower. */
+void nfi_blas_check_kernels(void);
+
 /* nfi_cpu_parallel for a body that multiplies. The cost of an item is in multiply-adds. */
 int nfi_blas_workers(int64_t count, int64_t multiply_adds);
 void nfi_blas_parallel(int64_t count, int64_t multiply_adds, nfi_cpu_body *body, const void *job);

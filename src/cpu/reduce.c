@@ -77,8 +77,7 @@ static void reduce_tasks(const void *context, int64_t begin, int64_t end, int wo
     (void)worker;
     const reduction *job = context;
     const int64_t row_length = job->kept.dims[job->kept.ndim - 1], outputs = nfi_view_numel(job->out);
-    totals result;
-    result.adding = job->op == NFI_OP_SUM;
+    totals result = {.adding = job->op == NFI_OP_SUM};
     for (int64_t task = begin; task < end; task++) {
         const int64_t segment = task / job->blocks, block = task % job->blocks;
         const int64_t column = block % job->blocks_per_row * job->width;
