@@ -102,9 +102,10 @@ static nf_status identify_file(nfi_error *error) {
 static void identify(void) {
     snprintf(soname, sizeof soname, CUDA_VERSION < 12000 ? "libnvrtc.so.%d.2" : "libnvrtc.so.%d", CUDA_VERSION / 1000);
     const char *chosen = secure_getenv("NF_NVRTC");
-    if (chosen && *chosen)
+    const bool named = chosen && *chosen;
+    if (named)
         snprintf(path, sizeof path, "%s%s", strchr(chosen, '/') ? "" : "./", chosen);
-    if (*path ? strcmp(chosen, "none") != 0 : nfi_library_find(soname, path)) {
+    if (named ? strcmp(chosen, "none") != 0 : nfi_library_find(soname, path)) {
         identify_file(&identify_error);
         return;
     }

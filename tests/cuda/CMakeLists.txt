@@ -2,6 +2,7 @@
 
 add_library(nf_cuda_test_support STATIC child.c)
 target_link_libraries(nf_cuda_test_support PUBLIC nf_test_support)
+target_include_directories(nf_cuda_test_support PUBLIC "${PROJECT_SOURCE_DIR}/kernels")
 target_include_directories(nf_cuda_test_support SYSTEM PUBLIC "${NF_CUDA_INCLUDE_DIR}")
 
 foreach(name cache compile driver process queue target)
