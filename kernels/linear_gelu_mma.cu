@@ -34,7 +34,8 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 2) linear_gelu_mma(c
     for (int stage = 0; stage < STAGES - 1; stage++)
         fetch(stage, stage * DEPTH_TILE);
 
-    Result sums = {};
+    Result sums;
+    sums.each([&](f32 &sum, int, int n, int i) { sum = bias_of(p, corner.column + Result::column(n, i % 2)); });
 #pragma unroll 1
     for (int start = 0, stage = 0, spent = STAGES - 1; start < depth; start += DEPTH_TILE) {
         await_copies<STAGES - 2>();
@@ -44,7 +45,6 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 2) linear_gelu_mma(c
         spent = stage;
         stage = stage == STAGES - 1 ? 0 : stage + 1;
     }
-    sums.each([&](f32 &sum, int, int n, int i) { sum += bias_of(p, corner.column + Result::column(n, i % 2)); });
 
     const auto write = [&](void *matrix, bool activated) {
         const ResultTile staging = {shared};
