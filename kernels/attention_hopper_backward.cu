@@ -101,24 +101,22 @@ struct Consumer {
     const int warp; // among the consumers
     const Turns<TURNS ? CONSUMERS : 1> turns;
 
+    JobCursor job_at;
     Cursor<KV_STAGES> kv_at;
     Cursor<STAGES> query_at;
     u32 buffer = 0;     // of dscores, for the next step; also the parity of its phase of `exchange`
     int open_queries;   // the warp's keys are all seen by the queries from this one on
-    int first_query[2]; // that sees each of the thread's keys, less its first column
 
     f32 dk[HEAD_SIZE / 2], dv[HEAD_SIZE / 2];
 
     __device__ __forceinline__ Consumer(const Params &params, Shared &shared, int warp)
         : params(params), shared(shared), warp(warp), turns(warp / GROUP_WARPS) {}
 
-    __device__ __forceinline__ void find_visibility(const Job &job) {
-        const auto first_to_see = [&](int key) { return key < job.length ? key - job.reach + 1 : 1 << 30; };
-        const int first_key = job.first_row + 16 * warp;
-        open_queries = warp_uniform(first_to_see(first_key + 15));
-#pragma unroll
-        for (int row = 0; row < 2; row++)
-            first_query[row] = first_to_see(first_key + first_row_in_warp() + 8 * row) - first_column();
+    // The first query that sees one of the warp's 16 keys. Registers are too scarce to keep it in.
+    __device__ __forceinline__ int first_to_see(int row) const {
+        const Job &job = shared.board.jobs[job_at.stage];
+        const int key = job.first_row + 16 * warp + row;
+        return key < job.length ? key - job.reach + 1 : 1 << 30;
     }
 
     // The step's weights, and the gradients of its scores.
@@ -142,7 +140,8 @@ struct Consumer {
             scores[i] = fast_exp2(fmaf(scores[i], params.problem.scale_log2, -lse));
         });
         if (query < open_queries) {
-            const int hidden[2] = {first_query[0] - query, first_query[1] - query};
+            const int hidden[2] = {first_to_see(first_row_in_warp()) - query - first_column(),
+ first_to_see(first_row_in_warp() + 8) - query - first_column()};
 #pragma unroll
             for (int i = 0; i < STEP_QUERIES / 2; i++)
                 scores[i] = column_of_sum(i) < hidden[row_of_sum(i)] ? 0 : scores[i];
@@ -219,7 +218,7 @@ struct Consumer {
     __device__ __forceinline__ void walk_queries(const Job &job, int steps) {
         const int start = (params.steps_per_head - steps) * STEP_QUERIES;
         u32 flat_step = warp_uniform((int)first_flat_step(params, job, 0));
-        find_visibility(job);
+        open_queries = warp_uniform(first_to_see(15));
         shared.v_ring.await(kv_at);
         shared.k_ring.await(kv_at);
         step<true>(start, 0);
@@ -245,8 +244,8 @@ struct Consumer {
     }
 
     __device__ __forceinline__ void run() {
-        for (JobCursor reading;; reading.advance()) {
-            const Job &job = shared.board.read(reading);
+        for (;; job_at.advance()) {
+            const Job &job = shared.board.read(job_at);
             const int steps = warp_uniform(job.steps);
             if (steps < 0)
                 break;
@@ -256,7 +255,7 @@ struct Consumer {
                 walk_queries(job, steps);
 
             const HeadPlace place = {job.batch, job.head, job.first_row + 16 * warp};
-            shared.board.release(reading);
+            shared.board.release(job_at);
             Outbox<2> &outbox = shared.staging[warp].outbox;
             await_stores<0>(); // dq filled both of its slots
             outbox.store_sums<Element>(params.dv, place, dv, 1, 1);

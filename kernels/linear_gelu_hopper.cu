@@ -17,6 +17,7 @@ using Params = nfi_hopper_linear_gelu;
 
 constexpr int CONSUMERS = 2, CONSUMER_WARPS = CONSUMERS * GROUP_WARPS;
 constexpr int PARTS = TILE_ROWS / 64 / (COOPERATIVE ? 2 : 1), PART_SUMS = TILE_COLUMNS / 2;
+constexpr int SLABS = TILE_COLUMNS / SLAB;
 
 struct Shared {
     Tile<TILE_ROWS, SLAB> x[STAGES];
@@ -52,18 +53,21 @@ DEVICE void produce(const Params &p, Shared &shared) {
     }
 }
 
-// The sums start as the bias, whose loads then wait beside the other consumer's products.
-DEVICE void start_from_bias(const Params &p, int column, f32 (&sums)[PARTS][PART_SUMS]) {
-    const u32 *pairs = static_cast<const u32 *>(p.bias) + (column + first_column()) / 2;
-    const int inside = p.bias ? p.columns - column : 0;
+// A lane holds one pair from each slab of the tile's bias. They are loaded before the products, which hide the wait.
+DEVICE void load_bias(const Params &p, int column, u32 (&bias)[SLABS]) {
 #pragma unroll
-    for (int i = 0; i < PART_SUMS; i += 4) {
-        const float2 bias = unpack2<Element>(column_of_sum(i) < inside ? pairs[i] : 0);
+    for (int slab = 0; slab < SLABS; slab++) {
+        const int pair = (column + SLAB * slab) / 2 + threadIdx.x % WARP;
+        bias[slab] = p.bias && 2 * pair < p.columns ? static_cast<const u32 *>(p.bias)[pair] : 0;
+    }
+}
+
+DEVICE void add_bias(f32 *slab_sums, u32 lane_pair) {
 #pragma unroll
-        for (int part = 0; part < PARTS; part++) {
-            sums[part][i] = sums[part][i + 2] = bias.x;
-            sums[part][i + 1] = sums[part][i + 3] = bias.y;
-        }
+    for (int i = 0; i < 32; i += 4) {
+        const float2 bias = unpack2<Element>(__shfl_sync(ALL_LANES, lane_pair, i + threadIdx.x % 4));
+        slab_sums[i] += bias.x, slab_sums[i + 1] += bias.y;
+        slab_sums[i + 2] += bias.x, slab_sums[i + 3] += bias.y;
     }
 }
 
@@ -75,33 +79,30 @@ DEVICE void release_stage(Shared &shared, u32 stage) {
         shared.ring.empty[stage].arrive_in(threadIdx.x % WARP);
 }
 
-DEVICE void start_step(Shared &shared, Cursor<STAGES> at, int first_row, f32 (&sums)[PARTS][PART_SUMS]) {
+template <bool ADD> DEVICE void start_step(Shared &shared, Cursor<STAGES> at, int first_row, f32 (&sums)[PARTS][PART_SUMS]) {
     shared.ring.await(at);
     begin_products();
 #pragma unroll
     for (int part = 0; part < PARTS; part++)
-        multiply<Element, SLAB, ACCUMULATE>(sums[part], by_rows(shared.x[at.stage], first_row + 64 * part),
+        multiply<Element, SLAB, ADD>(sums[part], by_rows(shared.x[at.stage], first_row + 64 * part),
                                             by_rows(shared.weight[at.stage]));
     commit_products();
 }
 
 DEVICE void store_tile(const Params &p, Outbox<OUTBOX_SLOTS> &outbox, int &serial, MatrixPlace corner,
-                       const f32 (&sums)[PARTS][PART_SUMS]) {
+                       f32 (&sums)[PARTS][PART_SUMS], const u32 (&bias)[SLABS]) {
     const auto gelu = gelu_for<Element, GELU_TANH>;
 #pragma unroll
     for (int part = 0; part < PARTS; part++) {
 #pragma unroll
-        for (int slab = 0; slab < TILE_COLUMNS / SLAB; slab++) {
+        for (int slab = 0; slab < SLABS; slab++) {
             const MatrixPlace at = {corner.row + 64 * part, corner.column + SLAB * slab};
-            const f32 *pre = sums[part] + 32 * slab;
+            f32 *pre = sums[part] + 32 * slab;
+            add_bias(pre, bias[slab]);
             if constexpr (SAVE_PRE)
                 outbox.store(serial++, p.pre, at, [&](int i) { return pack2<Element>(pre[2 * i], pre[2 * i + 1]); });
-            u32 pairs[16]; // worked out first, which gives the slot's last store time to leave
-#pragma unroll
-            for (int i = 0; i < 16; i++)
-                pairs[i] = pack2<Element>(gelu(pre[2 * i]), gelu(pre[2 * i + 1]));
-            pin(pairs);
-            outbox.store(serial++, p.y, at, [&](int i) { return pairs[i]; });
+            outbox.store(serial++, p.y, at,
+                         [&](int i) { return pack2<Element>(gelu(pre[2 * i]), gelu(pre[2 * i + 1])); });
         }
     }
 }
@@ -118,17 +119,15 @@ DEVICE void consume(const Params &p, Shared &shared, int warp) {
         }
         MatrixPlace place = place_of_tile(p, tile);
         f32 sums[PARTS][PART_SUMS];
-        start_from_bias(p, place.column, sums);
-#pragma unroll
-        for (int part = 0; part < PARTS; part++)
-            pin(sums[part]);
+        u32 bias[SLABS];
+        load_bias(p, place.column, bias);
 
         turns.take();
-        start_step(shared, at, first_row, sums);
+        start_step<OVERWRITE>(shared, at, first_row, sums);
         for (int step = 1; step < p.k_steps; step++) {
             const u32 previous = at.stage;
             at.advance();
-            start_step(shared, at, first_row, sums);
+            start_step<ACCUMULATE>(shared, at, first_row, sums);
             await_products<1>();
             release_stage(shared, previous);
         }
@@ -138,7 +137,7 @@ DEVICE void consume(const Params &p, Shared &shared, int warp) {
         at.advance();
 
         place.row += first_row + 16 * (warp % GROUP_WARPS);
-        store_tile(p, shared.outboxes[warp], serial, place, sums);
+        store_tile(p, shared.outboxes[warp], serial, place, sums, bias);
         serial %= OUTBOX_SLOTS;
     }
     turns.finish(owner);
@@ -164,13 +163,13 @@ extern "C" __global__ void __launch_bounds__((CONSUMERS + 1) * WARPGROUP, 1)
 
     const int warp = warp_index();
     if (warp < GROUP_WARPS) {
-        shrink_registers<40>();
+        shrink_registers<24>();
         if (warp == 0)
             produce(p, shared);
         if constexpr (CLUSTER > 1)
             sync_cluster(); // no block may leave while another can still arrive at its barriers
     } else {
-        grow_registers<232>();
+        grow_registers<240>();
         consume(p, shared, warp - GROUP_WARPS);
         if constexpr (CLUSTER > 1)
             sync_cluster();
