@@ -380,7 +380,7 @@ static void gradients_and_events(void **state) {
     REFUSES(nf_backward(c, y, ANY(F32, 3), 0), SHAPE, "[3]");
     REFUSES(nf_backward(c, y, ANY(F64, 2), 0), DTYPE, "f64");
     REFUSES(nf_backward(c, y, x, 2), ARGUMENT, "flag");
-    REFUSES(nf_set_autocast(c, NF_F64), ARGUMENT, "autocast");
+    REFUSES(nf_set_autocast(c, NF_F64), DTYPE, "autocast");
     assert_int_equal(nf_set_autocast(c, 0), 0);
 
     nf_event *event = nf_event_new(c);

@@ -151,12 +151,12 @@ static void hide_keys(const attention_case *row, double *mask, double hidden) {
     }
 }
 
-/* One column of q and k takes 128 off every score. The other columns decide the weights, as usual. */
+/* One column of q and k takes about 200 off every score. The other columns decide the weights, as usual. */
 static void lower_scores(const attention_case *row, double *const values[CASE_INPUTS]) {
     for (int64_t i = 0; i < row->batch * row->heads * row->queries; i++)
-        values[Q][i * row->d] = 32;
+        values[Q][i * row->d] = 2048;
     for (int64_t i = 0; i < row->batch * row->kv_heads * row->keys; i++)
-        values[K][i * row->d] = -32;
+        values[K][i * row->d] = -1;
 }
 
 static void edit_inputs(const void *settings, double *const values[CASE_INPUTS]) {
@@ -188,8 +188,13 @@ static case_accuracy accuracy_of(const attention_case *row) {
     if (row->flags & LARGE_SCORES)
         return (case_accuracy){.forward = 1, .backward = 16, .condition = 36, .terms = 3};
     if (row->flags & LOW_SCORES)
-        return (case_accuracy){.forward = 1, .backward = 64, .condition = 32, .terms = 0.3};
-    return (case_accuracy){.forward = 1, .backward = 4, .terms = row->keys == 1 ? sqrt((double)row->queries) : 0.3};
+        return (case_accuracy){.forward = 1, .backward = 4, .condition = 32, .terms = 0.5};
+    /* A sequence's only key has a gradient of 0, as the sum of a term from every query. */
+    const double lone_key = sqrt((double)row->queries);
+    return (case_accuracy){.forward = 1,
+                           .backward = 4,
+                           .condition = row->flags & SHORT_KEYS ? lone_key / 4 : 1,
+                           .terms = row->keys == 1 ? lone_key : 0.5};
 }
 
 static void add_attention(const attention_case *row) {

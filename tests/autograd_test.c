@@ -181,11 +181,11 @@ static void the_half_copy_of_a_weight_is_cached_and_refreshed(void **state) {
     nf_optimizer_add_group(c, adamw, &w, 1, 0.5, 0);
     nf_set_autocast(c, NF_BF16);
     nf_set_grad_enabled(c, 0);
-    assert_values(c, first_output(c, x, w), SIDE);
-    nf_reset_peak_memory(c);
     const uint64_t before = memory_of(c).in_use;
-    assert_values(c, first_output(c, x, w), SIDE);
-    assert_true(memory_of(c).peak - before < HALF_BYTES);
+    for (int use = 0; use < 2; use++) {
+        assert_values(c, first_output(c, x, w), SIDE);
+        assert_int_equal((memory_of(c).in_use - before) / HALF_BYTES, 1);
+    }
 
     nf_assign(c, nf_slice(c, w, 0, 0, 1, 1), nf_full(c, NF_F32, NF_SCALAR, 2));
     assert_values(c, first_output(c, x, w), 2 * SIDE);

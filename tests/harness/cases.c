@@ -36,7 +36,7 @@ static struct {
     const char *filters[MAX_ARGUMENTS];
     int filter_count;
     long quick, shard, shards, timeout, resume;
-    bool unguarded, verbose, list;
+    bool large, unguarded, verbose, list;
 } options = {.shard = 1, .shards = 1};
 
 static nf_ctx *device, *oracle;
@@ -173,6 +173,8 @@ static bool read_option(const char *text) {
         options.filters[options.filter_count++] = text;
     else if (strcmp(text, "--quick") == 0)
         options.quick = QUICK_CASE;
+    else if (strcmp(text, "--large") == 0)
+        options.large = true;
     else if (strcmp(text, "--unguarded") == 0)
         options.unguarded = true;
     else if (strcmp(text, "--verbose") == 0)
@@ -204,7 +206,7 @@ static bool is_wanted(const typed_case *test) {
     const op_case *item = test->item;
     if (!nfi_dtype_in(test->dtype, item->dtypes ? item->dtypes : NFI_FLOATS))
         return false;
-    if ((item->gpu_only && !on_gpu()) || (options.quick && case_size(item) > options.quick))
+    if ((item->gpu_only && !on_gpu() && !options.large) || (options.quick && case_size(item) > options.quick))
         return false;
     for (int variant = 0; variant < VARIANTS; variant++)
         if (select_run(test, variant))
@@ -245,7 +247,7 @@ static int run_tests_between(typed_case *tests, long first, long end) {
 
 int run_cases(int argc, char **argv) {
     if (!read_options(argc, argv)) {
-        print_error("usage: %s cpu|cuda [FILTER...] [--quick[=N]] [--shard=I/N] [--timeout=S] [--unguarded] "
+        print_error("usage: %s cpu|cuda [FILTER...] [--quick[=N]] [--large] [--shard=I/N] [--timeout=S] [--unguarded] "
                     "[--verbose] [--list]\n",
                     argv[0]);
         return EXIT_FAILURE;

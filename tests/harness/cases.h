@@ -14,6 +14,7 @@
  * A case of up to SMALL_CASE input elements gets them all, and a larger one the first two and those it asks for.
  *
  *   --quick[=N]    only cases of up to N input elements (65536), without `empty` and `differences`
+ *   --large        on the CPU, also the cases that are sized to fill a GPU
  *   --shard=I/N    the Ith of N parts of the list, counting from 1
  *   --timeout=S    gives up on a run after S seconds
  *   --unguarded    plain allocations, so that a sanitizer sees their true bounds

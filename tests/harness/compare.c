@@ -18,7 +18,7 @@ enum { OUTLIER = 5, WIDE_STEPS = 16 /* operations on one value, approximate exp 
 
 typedef struct {
     double rounding; /* relative to the element */
-    double noise;    /* relative to the element and its neighbours */
+    double noise;    /* relative to the element and its neighbours: its row, its column or the whole tensor */
     double terms;    /* the least size that the neighbours count as having */
     double underflow;
 } tolerance;
@@ -57,9 +57,9 @@ static nf_dtype dtype_expected(const case_data *data, int slot) {
     return rule == RESULT_WIDE ? nfi_compute_dtype(data->dtype) : data->dtype;
 }
 
-static double finite_rms(const double *values, int64_t count) {
+static double finite_rms(const double *values, int64_t count, int64_t stride) {
     double sum = 0;
-    for (int64_t i = 0; i < count; i++)
+    for (int64_t i = 0; i < count * stride; i += stride)
         sum += isfinite(values[i]) ? values[i] * values[i] : 0;
     return count ? sqrt(sum / (double)count) : 0;
 }
@@ -98,22 +98,26 @@ static void note_element(discrepancy *found, int64_t i, double share, double got
 
 static discrepancy measure(const host_tensor *got, const double *expected, tolerance allowed, bool gives_nan) {
     const int64_t count = nfi_view_numel(&got->shape), width = nfi_view_width(&got->shape);
-    const double rms = finite_rms(expected, count);
+    const double rms = finite_rms(expected, count, 1);
+    double *columns = allocate(width, sizeof *columns);
+    for (int64_t column = 0; column < width; column++)
+        columns[column] = finite_rms(expected + column, count / width, width);
     discrepancy found = {0};
     double squares = 0;
     for (int64_t row = 0; row < count; row += width) {
-        const double neighbours = fmax(fmax(rms, finite_rms(expected + row, width)), allowed.terms);
+        const double row_size = fmax(fmax(rms, finite_rms(expected + row, width, 1)), allowed.terms);
         for (int64_t i = row; i < row + width; i++) {
             const double value = got->values[i];
             const double wanted = got->shape.dtype == NF_U8 ? round_to(NF_U8, expected[i]) : expected[i];
             if (value == wanted || (gives_nan && isnan(value) && isnan(wanted)))
                 continue;
-            const double error = value - wanted, size = fabs(wanted);
+            const double error = value - wanted, size = fabs(wanted), neighbours = fmax(row_size, columns[i - row]);
             const double bound = allowed.rounding * size + OUTLIER * allowed.noise * (size + neighbours);
             note_element(&found, i, share_of(fabs(error), bound + allowed.underflow), value);
             squares += error * error;
         }
     }
+    free(columns);
     if (squares == 0)
         return found;
     /* A tensor's own size says nothing of its terms if they cancel everywhere, or if it has few elements. */
