@@ -111,12 +111,23 @@ static bool spills(const char *log) {
     return false;
 }
 
+/* One entry of a file is compiled at a time, so the helpers of the others go unused. */
+static bool warns(const char *log) {
+    static const char unused_helper[] = "warning #177-D: function ";
+    for (const char *at = strstr(log, "warning"); at; at = strstr(at + 1, "warning")) {
+        const bool in_remark = strncmp(at, "warnings can", 12) == 0 || strncmp(at, "warning-number", 14) == 0;
+        if (!in_remark && strncmp(at, unused_helper, strlen(unused_helper)) != 0)
+            return true;
+    }
+    return false;
+}
+
 static const char *fault_in(const char *log, const variant *v, nfi_cuda_target target) {
     char compiled[160];
     snprintf(compiled, sizeof compiled, "entry function '%s'", v->kernel.entry);
     if (!strstr(log, compiled) || !strstr(log, "spill stores"))
         return "ptxas did not report this entry";
-    if (strstr(log, "warning"))
+    if (warns(log))
         return "a warning";
     if (!v->tuned || (target.arch != 80 && !target.specific))
         return NULL;
