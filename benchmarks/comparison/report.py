@@ -69,8 +69,9 @@ def verdict(group: Group, ratios: list[float], shares: list[float], complete: bo
     bounds = (
         (group.mean_ratio, "mean {:.2f}x", geometric_mean(ratios)),
         (group.least_ratio, "each {:.2f}x", min(ratios)),
-        (group.least_share, "each {:.0%} of copy", min(shares, default=0)),
+        (group.least_share, "each {:.0%} of copy", min(shares, default=1)),
     )
+    complete = complete and (bool(shares) or not group.least_share)
     met = all(value >= bound for bound, _, value in bounds)
     wanted = ", ".join(form.format(bound) for bound, form, _ in bounds if bound)
     return f"{wanted}: {'missed' if not met else 'met' if complete else 'incomplete'}"

@@ -37,8 +37,11 @@ static layer new_norm(nf_ctx *c, parameters *all, int64_t width) {
 static void init_weights(nf_ctx *c, model *m, parameters *all, const options *o) {
     int64_t width = o->width;
     double branch_std = INIT_STD / sqrt(2.0 * (double)o->layers); /* so that depth does not inflate the residual */
-    m->tokens = new_matrix(c, all, VOCABULARY, width, INIT_STD);
-    m->positions = new_matrix(c, all, o->context, width, INIT_STD);
+    /* Rows of length 1. Shorter ones are drowned by the first updates, and the loss stalls at the bytes' frequencies.
+     */
+    double embedding_std = 1 / sqrt((double)width);
+    m->tokens = new_matrix(c, all, VOCABULARY, width, embedding_std);
+    m->positions = new_matrix(c, all, o->context, width, embedding_std / 2);
     for (block *b = m->blocks; b < m->blocks + m->layers; b++) {
         b->attention_norm = new_norm(c, all, width);
         b->qkv = new_linear(c, all, width, 3 * width, INIT_STD);
