@@ -57,7 +57,7 @@ template <class Param> struct Update {
 };
 
 #ifdef ENTRY_adamw_update
-extern "C" __global__ void __launch_bounds__(NFI_ADAMW_THREADS) adamw_update(const nfi_adamw_params params) {
+extern "C" __global__ void __launch_bounds__(NFI_ADAMW_THREADS, 2) adamw_update(const nfi_adamw_params params) {
     if (fault_pending(params.fault))
         return;
     const i64 chunk = blockIdx.x;
