@@ -21,8 +21,9 @@ struct alignas(16) Job {
 // The heads go in groups whose data fits in L2, and a group's tiles by rank, which the kernels map to the longest first.
 // The last group is large enough that its short tiles can fill the gaps that its long ones leave.
 DEVICE Job place_job(const Problem &p, u32 index, u32 heads, int &rank) {
-    const u32 first = min(index / (p.heads_together * p.tiles_per_head) * p.heads_together, p.last_head);
-    const u32 together = first == p.last_head ? p.jobs / p.tiles_per_head - first : p.heads_together;
+    const bool last = index >= p.last_head * p.tiles_per_head;
+    const u32 first = last ? p.last_head : index / (p.heads_together * p.tiles_per_head) * p.heads_together;
+    const u32 together = last ? p.jobs / p.tiles_per_head - first : min(p.heads_together, p.last_head - first);
     const u32 place = index - first * p.tiles_per_head, head = first + place % together;
     rank = place / together;
 
