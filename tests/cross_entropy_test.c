@@ -7,29 +7,29 @@ enum { LOGITS, TARGETS };
 typedef struct {
     const char *name;
     int64_t rows, classes;
-    nf_reduction reduction;
     double smoothing, mean;
+    nf_reduction reduction;
     unsigned dtypes;
     nf_dtype target_dtype;
     bool masked; /* most classes have a logit of -inf */
 } loss_case;
 
 static const loss_case table[] = {
-    {"mean", 6, 7, NF_REDUCE_MEAN, 0, 0, NFI_FLOATS, NF_I64, false},
-    {"sum", 6, 7, NF_REDUCE_SUM, 0, 0, BF16 | F64, NF_I32, false},
-    {"none", 6, 7, NF_REDUCE_NONE, 0, 0, BF16 | F64, NF_I64, false},
-    {"smoothed", 6, 7, NF_REDUCE_MEAN, 0.1, 0, NFI_FLOATS, NF_I32, false},
-    {"none", 6, 1, NF_REDUCE_NONE, 0, 0, F32, NF_I64, false},
-    {"mean", 5000, 10, NF_REDUCE_MEAN, 0, 0, F32, NF_I64, false},
-    {"none", 130, 256, NF_REDUCE_NONE, 0, 0, NFI_FLOATS, NF_I32, false},
-    {"smoothed", 34, 1001, NF_REDUCE_NONE, 0.2, 0, BF16 | F32, NF_I64, false},
-    {"masked", 34, 1001, NF_REDUCE_NONE, 0, 0, BF16 | F32, NF_I64, true},
-    {"high", 34, 1001, NF_REDUCE_NONE, 0, 200, F32, NF_I64, false},
-    {"low", 34, 1001, NF_REDUCE_NONE, 0, -200, F32, NF_I64, false},
-    {"none", 10, 4096, NF_REDUCE_NONE, 0, 0, BF16, NF_I32, false},
-    {"none", 10, 50257, NF_REDUCE_NONE, 0, 0, NFI_FLOATS, NF_I64, false},
-    {"smoothed", 6, 50257, NF_REDUCE_MEAN, 0.1, 0, BF16, NF_I32, false},
-    {"masked", 6, 50304, NF_REDUCE_SUM, 0, 0, BF16, NF_I32, true},
+    {"mean", 6, 7, 0, 0, NF_REDUCE_MEAN, NFI_FLOATS, NF_I64, false},
+    {"sum", 6, 7, 0, 0, NF_REDUCE_SUM, BF16 | F64, NF_I32, false},
+    {"none", 6, 7, 0, 0, NF_REDUCE_NONE, BF16 | F64, NF_I64, false},
+    {"smoothed", 6, 7, 0.1, 0, NF_REDUCE_MEAN, NFI_FLOATS, NF_I32, false},
+    {"none", 6, 1, 0, 0, NF_REDUCE_NONE, F32, NF_I64, false},
+    {"mean", 5000, 10, 0, 0, NF_REDUCE_MEAN, F32, NF_I64, false},
+    {"none", 130, 256, 0, 0, NF_REDUCE_NONE, NFI_FLOATS, NF_I32, false},
+    {"smoothed", 34, 1001, 0.2, 0, NF_REDUCE_NONE, BF16 | F32, NF_I64, false},
+    {"masked", 34, 1001, 0, 0, NF_REDUCE_NONE, BF16 | F32, NF_I64, true},
+    {"high", 34, 1001, 0, 200, NF_REDUCE_NONE, F32, NF_I64, false},
+    {"low", 34, 1001, 0, -200, NF_REDUCE_NONE, F32, NF_I64, false},
+    {"none", 10, 4096, 0, 0, NF_REDUCE_NONE, BF16, NF_I32, false},
+    {"none", 10, 50257, 0, 0, NF_REDUCE_NONE, NFI_FLOATS, NF_I64, false},
+    {"smoothed", 6, 50257, 0.1, 0, NF_REDUCE_MEAN, BF16, NF_I32, false},
+    {"masked", 6, 50304, 0, 0, NF_REDUCE_SUM, BF16, NF_I32, true},
 };
 
 static nf_tensor *cross_entropy(case_call *call) {

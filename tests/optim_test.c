@@ -9,8 +9,8 @@ static const double beta1 = 0.8, beta2 = 0.95, eps = 1e-3;
 /* A parameter, and beside it the values that it should have. */
 typedef struct {
     nf_tensor *param;
-    nf_dtype dtype;
     int64_t count;
+    nf_dtype dtype;
     int steps;
     struct {
         double weight, first, second;
