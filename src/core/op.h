@@ -102,6 +102,7 @@ typedef struct {
     nfi_attrs attrs;
     nfi_guard guard;
     bool tf32;
+    bool deterministic; /* the result must be the same, bit for bit, each time on one card */
 } nfi_call;
 
 /* The dtype in which a pointwise call computes: NF_F64 if an input is, else NF_F32 if one is a float, else NF_I64.

@@ -2,7 +2,6 @@
 #include "base/integer.h"
 #include "cuda/aligned_rows.h"
 #include "cuda/attention_plan.h"
-#include "cuda/knob.h"
 
 enum { HALF_BYTES = 2, MAX_LENGTH = 1 << 29 };
 
@@ -73,9 +72,6 @@ static tiling forward_tiling(const nfi_attention_plan *plan) {
     tiling tile = {.queries = tall ? 128 : 64, .keys = 64, .warps = 4};
     if (2 * forward_bytes(tile, head) > card->shared_bytes)
         tile.keys = 32;
-    tile.queries = nfi_knob("MMA_FORWARD_QUERIES", tile.queries);
-    tile.keys = nfi_knob("MMA_FORWARD_KEYS", tile.keys);
-    tile.warps = nfi_knob("MMA_FORWARD_WARPS", tile.warps);
     return tile;
 }
 
@@ -83,7 +79,7 @@ nf_status nfi_attention_mma(nfi_attention_plan *plan) {
     NFI_TRY(align_qkv(plan));
     const tiling tile = forward_tiling(plan);
     nfi_cuda_kernel kernel = tiled_kernel(plan, "attention_mma.cu", "attention_mma", tile);
-    nfi_cuda_define(&kernel, "RESIDENT", nfi_knob("MMA_FORWARD_RESIDENT", 2));
+    nfi_cuda_define(&kernel, "RESIDENT", 2);
     return nfi_attention_launch(plan, &kernel, nfi_attention_query_blocks(plan, tile.queries), 32 * tile.warps,
                                 forward_bytes(tile, head_class(plan)));
 }
@@ -111,12 +107,8 @@ nf_status nfi_attention_mma_backward(nfi_attention_plan *plan) {
     NFI_TRY(align_input(plan, NFI_ATTENTION_DO, &plan->params.d_o));
 
     tiling tile = backward_tiling(plan);
-    tile.queries = nfi_knob("MMA_BACKWARD_QUERIES", tile.queries);
-    tile.keys = nfi_knob("MMA_BACKWARD_KEYS", tile.keys);
-    tile.warps = nfi_knob("MMA_BACKWARD_WARPS", tile.warps);
     const int head = head_class(plan), threads = 32 * tile.warps;
-    const int stages = nfi_knob("MMA_BACKWARD_STAGES",
-                                backward_bytes(tile, head, 2) <= nfi_cuda_card_of(plan->call)->shared_bytes ? 2 : 1);
+    const int stages = backward_bytes(tile, head, 2) <= nfi_cuda_card_of(plan->call)->shared_bytes ? 2 : 1;
 
     const int64_t query_blocks = nfi_attention_query_blocks(plan, tile.queries);
     const size_t sums_bytes = (size_t)query_blocks * tile.queries * head * sizeof(float);

@@ -3,7 +3,6 @@
 #include "base/integer.h"
 #include "base/philox.h"
 #include "cuda/aligned_rows.h"
-#include "cuda/knob.h"
 #include "cuda/layout.h"
 
 enum { DELTA_THREADS = 256, MAX_HEADS_TOGETHER = 256 };
@@ -25,7 +24,7 @@ static unsigned heads_in_l2(const nfi_call *call, const nfi_attention_params *p)
     const double column_bytes = call->op == NFI_OP_ATTENTION
                                     ? 2 * size * (double)p->keys
                                     : (2 * size + sizeof(float)) * (double)p->queries * p->group;
-    const double budget = (double)nfi_cuda_card_of(call)->l2_bytes * nfi_knob("ATTENTION_L2_PERCENT", 40) / 100;
+    const double budget = (double)nfi_cuda_card_of(call)->l2_bytes / 4; /* each half of L2 keeps its own copy */
     const int64_t fitting = (int64_t)(budget / (column_bytes * p->head_size + 1));
     return (unsigned)nfi_max(1, nfi_min(nfi_min(fitting, MAX_HEADS_TOGETHER), (int64_t)p->batches * p->kv_heads));
 }

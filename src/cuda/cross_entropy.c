@@ -1,6 +1,5 @@
 #include "cross_entropy_params.h"
 #include "cuda/families.h"
-#include "cuda/knob.h"
 #include "cuda/layout.h"
 
 /* Fills in what both directions share, and launches. */
@@ -14,7 +13,7 @@ static nf_status launch(const nfi_call *call, const char *entry, const nfi_view 
     params->smoothing = call->attrs.label_smoothing;
 
     const bool few_rows = params->rows < (int64_t)2 * nfi_cuda_card_of(call)->multiprocessors;
-    const int wide_team = few_rows ? LARGEST_BLOCK : nfi_knob("CROSS_ENTROPY_THREADS", 256);
+    const int wide_team = few_rows ? LARGEST_BLOCK : 256;
     const int team = params->classes <= WARP_CLASSES ? NFI_WARP : wide_team;
     const int threads = team == NFI_WARP ? WARP_BLOCK : team;
 

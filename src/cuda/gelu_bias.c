@@ -1,5 +1,4 @@
 #include "cuda/families.h"
-#include "cuda/knob.h"
 #include "cuda/layout.h"
 #include "gelu_bias_params.h"
 
@@ -19,7 +18,7 @@ static nf_status run_with_bias(const nfi_call *call, nfi_scratch *scratch) {
         .width = nfi_view_width(dy),
     };
     const int vec = nfi_aligned_vector(nfi_full_vector(operands, 1), params.width, operands, NFI_COUNT(operands));
-    const int unroll = vec == 1 ? 8 : nfi_knob("GELU_BIAS_UNROLL", 4);
+    const int unroll = vec == 1 ? 8 : 4;
     nfi_cuda_kernel kernel = {.file = "gelu_bias.cu", .entry = "gelu_bias_backward"};
     nfi_cuda_define_operand(&kernel, "DTYPE", dy);
     nfi_cuda_define(&kernel, "TANH_FORM", call->attrs.gelu_form == NF_GELU_TANH);
@@ -32,7 +31,7 @@ static nf_status run_with_bias(const nfi_call *call, nfi_scratch *scratch) {
     NFI_TRY(nfi_cuda_resident(call, &kernel, grid, &resident));
     params.spans = (int)nfi_ceil_div(params.width, (int64_t)NFI_GELU_BIAS_LANES * vec);
     params.groups = (int)nfi_min(nfi_ceil_div(params.rows, NFI_GELU_BIAS_THREADS / NFI_GELU_BIAS_LANES * unroll),
-                                 nfi_max(resident * nfi_knob("GELU_BIAS_WAVES", 4) / params.spans, 1));
+                                 nfi_max(resident / params.spans, 1));
     grid.blocks = (int64_t)params.groups * params.spans;
 
     params.partials =

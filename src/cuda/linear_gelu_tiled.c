@@ -3,7 +3,6 @@
 
 #include "base/integer.h"
 #include "cuda/aligned_rows.h"
-#include "cuda/knob.h"
 #include "cuda/layout.h"
 #include "linear_gelu_params.h"
 
@@ -74,7 +73,7 @@ static nf_status launch_mma(const nfi_call *call, nfi_scratch *scratch, const ch
         choose_tile(call, (tile_shape){LARGE_TILE, LARGE_TILE}, (tile_shape){SMALL_TILE, SMALL_TILE});
     const int bytes_per_depth = 2 * (tile.rows + tile.columns);
     const int room = nfi_cuda_card_of(call)->shared_bytes / 2 / bytes_per_depth;
-    const int depth = nfi_knob("LINEAR_MMA_DEPTH", room >= 3 * 64 ? 64 : 32);
+    const int depth = room >= 3 * 64 ? 64 : 32;
     const int stages = (int)nfi_min(room / depth, 4);
 
     nfi_cuda_kernel kernel = {.file = "linear_gelu_mma.cu", .entry = "linear_gelu_mma"};

@@ -1,5 +1,4 @@
 #include "cuda/families.h"
-#include "cuda/knob.h"
 #include "cuda/layout.h"
 #include "norm_params.h"
 
@@ -25,10 +24,10 @@ nf_status nfi_cuda_norm(const nfi_call *call) {
     const nfi_view *const operands[] = {x, residual, y, sum, weight, bias};
     const int vec = nfi_aligned_vector(nfi_full_vector(operands, 4), params.width, operands, NFI_COUNT(operands));
     const nfi_row_budget budget = {
-        .values = residual ? nfi_knob("ADD_NORM_VALUES", 24) : nfi_knob("NORM_VALUES", 32),
+        .values = residual ? 24 : 32,
         .most_values = 32,
         .most_team = 1024,
-        .threads = nfi_knob("NORM_THREADS", 128),
+        .threads = 128,
     };
     const nfi_row_plan plan = nfi_plan_rows(call, x, vec, budget);
 
@@ -57,10 +56,10 @@ static nfi_row_plan plan_backward(const nfi_call *call, const backward_operands 
     const int bytes = nfi_element_bytes(o->dy) + nfi_element_bytes(o->x) + nfi_element_bytes(o->dsum);
     const int fitting = THREAD_BYTES / bytes * (o->x->dtype == NF_F64 ? 2 : 1);
     const nfi_row_budget budget = {
-        .values = (int)nfi_min(vec == 1 ? 16 : nfi_knob("NORM_BACKWARD_VALUES", 24), fitting),
+        .values = (int)nfi_min(vec == 1 ? 16 : 24, fitting),
         .most_values = vec == 1 ? 16 : 32,
         .most_team = 512,
-        .threads = nfi_knob("NORM_BACKWARD_THREADS", 512),
+        .threads = 512,
     };
     return nfi_plan_rows(call, o->x, vec, budget);
 }
@@ -68,14 +67,14 @@ static nfi_row_plan plan_backward(const nfi_call *call, const backward_operands 
 /* Sizes the ring of rows in shared memory, and returns its stages: 0 where there are no asynchronous copies, where a
  * vector is too short for one, or where two stages do not fit. */
 static int plan_stages(const nfi_call *call, const backward_operands *o, const nfi_row_plan *plan, int *shared_bytes) {
-    enum { STATIC_BYTES = 1024, SHORTEST_COPY = 4, MOST_STAGES = 8 };
+    enum { STATIC_BYTES = 1024, SHORTEST_COPY = 4, MOST_STAGES = 8, BYTES_IN_FLIGHT = 48 * 1024 };
     const nfi_cuda_card *card = nfi_cuda_card_of(call);
     const int dy = nfi_element_bytes(o->dy), x = nfi_element_bytes(o->x), dsum = nfi_element_bytes(o->dsum);
     const int held = plan->chunks * plan->vec;
     const int stage_bytes = plan->threads * held * (dy + x + dsum);
     const int weight_bytes = plan->team * held * nfi_element_bytes(o->weight);
 
-    const int64_t wanted = 1 + nfi_ceil_div((int64_t)nfi_knob("NORM_BACKWARD_KB", 64) * 1024, stage_bytes);
+    const int64_t wanted = 1 + nfi_ceil_div(BYTES_IN_FLIGHT, stage_bytes);
     const int fitting = (card->shared_bytes - STATIC_BYTES - weight_bytes) / stage_bytes;
     const bool copyable = nfi_min(nfi_min(dy, x), dsum ? dsum : x) * plan->vec >= SHORTEST_COPY;
     const bool staged = card->tier >= NFI_TIER_MMA && copyable && fitting >= 2;

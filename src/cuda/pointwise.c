@@ -1,5 +1,4 @@
 #include "cuda/families.h"
-#include "cuda/knob.h"
 #include "cuda/layout.h"
 #include "pointwise_params.h"
 
@@ -18,7 +17,7 @@ static int choose_access(const nfi_loop *loop, int index, const nfi_view *view, 
 
 /* Enough items that a thread has about two full vectors of its first input in flight. */
 static int choose_unroll(const nfi_view *first, int vec) {
-    return vec * nfi_element_bytes(first) == NFI_VECTOR_BYTES ? nfi_knob("POINTWISE_UNROLL", 2) : 4;
+    return vec * nfi_element_bytes(first) == NFI_VECTOR_BYTES ? 2 : 4;
 }
 
 nf_status nfi_cuda_pointwise(const nfi_call *call) {
@@ -32,7 +31,7 @@ nf_status nfi_cuda_pointwise(const nfi_call *call) {
     const nfi_loop loop = nfi_loop_over(views, count);
     const int inner = loop.ndim - 1;
     const int vec = choose_vector(&loop, views, count), unroll = choose_unroll(call->in[0], vec);
-    const int threads = nfi_knob("POINTWISE_THREADS", 256);
+    const int threads = 128;
     nfi_pointwise_params params = {
         .p = call->attrs.scalars.p,
         .q = call->attrs.scalars.q,

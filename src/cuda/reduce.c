@@ -1,5 +1,4 @@
 #include "cuda/families.h"
-#include "cuda/knob.h"
 #include "cuda/layout.h"
 #include "reduce_params.h"
 
@@ -71,7 +70,7 @@ static int64_t tiles_of(const reduction *r) {
 static int64_t choose_splits(const nfi_call *call, const reduction *r) {
     enum { SHORTEST_CHAIN = 16, LONGEST_CHAIN = 2048 };
     const int64_t chain = elements_of(&r->reduced) / (r->along ? r->vec : 1) / r->team;
-    const int64_t blocks = (int64_t)nfi_cuda_card_of(call)->multiprocessors * nfi_knob("REDUCE_BLOCKS", 4);
+    const int64_t blocks = (int64_t)nfi_cuda_card_of(call)->multiprocessors * 4;
     const int64_t filling = nfi_min(blocks / tiles_of(r), chain / SHORTEST_CHAIN);
     return nfi_max(nfi_max(filling, nfi_ceil_div(chain, LONGEST_CHAIN)), 1);
 }
