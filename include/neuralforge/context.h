@@ -52,6 +52,10 @@ NF_API void nf_release(nf_tensor *t);
 /* Lets f32 matrix products on a GPU round their inputs to TF32. Off at first. Returns the previous value. */
 NF_API int nf_set_tf32(nf_ctx *c, int on);
 
+/* Makes every op give the same bits each time that it runs on one card, at some cost in speed. Derivatives obey the
+ * setting that holds during nf_backward. Off at first. Returns the previous value. */
+NF_API int nf_set_deterministic(nf_ctx *c, int on);
+
 /* The library prints nothing unless NF_LOG is warn, info or debug, which logs to stderr. A callback replaces that for
  * the whole process, and gets the messages up to level. It may run on any thread that calls the library, and must not
  * call the library. NULL restores the default. */

@@ -132,3 +132,11 @@ int nf_set_tf32(nf_ctx *c, int on) {
     c->tf32 = on != 0;
     return previous;
 }
+
+int nf_set_deterministic(nf_ctx *c, int on) {
+    if (!c)
+        return 0;
+    const bool previous = c->deterministic;
+    c->deterministic = on != 0;
+    return previous;
+}

@@ -40,6 +40,7 @@ void nfi_scratch_free(nfi_scratch *scratch) {
 static nf_status run_within(const nfi_call *call, nfi_call inner) {
     inner.queue = call->queue;
     inner.error = call->error;
+    inner.deterministic = call->deterministic;
     return nfi_view_numel(inner.out[0]) == 0 ? NF_OK : call->queue->device->backend->run(&inner);
 }
 

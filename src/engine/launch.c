@@ -21,6 +21,7 @@ bool nfi_launch(nf_ctx *c, nfi_call *call) {
     call->queue = c->queue;
     call->error = &c->error;
     call->tf32 = c->tf32;
+    call->deterministic = c->deterministic;
     return !has_work(call) || c->queue->device->backend->run(call) == NF_OK;
 }
 
