@@ -85,12 +85,12 @@ def tensor_core_cases() -> Iterator[Case]:
             inputs = {"x": ((m, k), 1.0), "w": ((n, k), k**-0.5), "b": ((n,), 1.0)}
             yield Case(f"linear+gelu {form} {m}x{k}x{n}", inputs, partial(linear_gelu, form), "linear_gelu", code)
     for batch, heads, key_heads, queries, keys, d in ATTENTION_SHAPES:
-        q, kv = ((batch, heads, queries, d), 1), ((batch, key_heads, keys, d), 1)
-        for causal in (False, True):
-            name = f"attention {batch}x{heads}/{key_heads}x{queries}/{keys}x{d}{' causal' if causal else ''}"
-            yield Case(
-                name, {"q": q, "k": kv, "v": kv}, partial(attention, causal), "attention", attention_opts(causal)
-            )
+        kv = ((batch, key_heads, keys, d), 1)
+        # Wide queries put most of a row's weight on one key, whose rounding then shows in the result.
+        for causal, spread, label in ((False, 1, ""), (True, 1, " causal"), (False, 4, " peaked")):
+            name = f"attention {batch}x{heads}/{key_heads}x{queries}/{keys}x{d}{label}"
+            inputs = {"q": ((batch, heads, queries, d), spread), "k": kv, "v": kv}
+            yield Case(name, inputs, partial(attention, causal), "attention", attention_opts(causal))
 
 
 def run_theirs(case: Case, inputs: list[torch.Tensor], output_grad: torch.Tensor) -> list[torch.Tensor]:

@@ -8,6 +8,7 @@
 // CONSUMERS           warpgroups, 2 or 3
 // STEP_KEYS           keys in a step
 // K_STAGES, V_STAGES  the rings' sizes
+// TAKE_TURNS          1 to make the consumers start their products in turn
 // Q_IN_REGISTERS      1 where they fit: it saves reading q in every step, and frees its tile for the next job
 #include "attention_hopper.cuh"
 
@@ -77,6 +78,10 @@ DEVICE void produce_values(const Params &params, Shared &shared) {
     }
 }
 
+// A row's peak moves only when a score passes it by this many powers of two. Until then weights merely exceed 1, which
+// costs no precision, and the output need not be rescaled: after the first steps it almost never is.
+constexpr f32 PEAK_SLACK = 6;
+
 // The running softmax of a thread's two rows, in base 2. `total` is only the thread's own share of its rows.
 struct Softmax {
     f32 peak[2] = {-infinity<f32>(), -infinity<f32>()};
@@ -104,7 +109,7 @@ struct Softmax {
             scores[i] = fast_exp2(fmaf(scores[i], scale, -shift[row_of_sum(i)]));
             total[row_of_sum(i)] += scores[i];
         }
-        return ALWAYS_RESCALE || __any_sync(ALL_LANES, moved);
+        return __any_sync(ALL_LANES, moved);
     }
 };
 
@@ -112,7 +117,7 @@ struct Consumer {
     const Params &params;
     Shared &shared;
     const int warp; // among the consumers
-    const Turns<TURNS ? CONSUMERS : 1> turns;
+    const Turns<TAKE_TURNS ? CONSUMERS : 1> turns;
 
     JobCursor job_at;
     Cursor<1> q_at;
@@ -207,8 +212,7 @@ struct Consumer {
         if constexpr (OVERLAPPED) {
             // This wait is already over, but its loop is a fence to ptxas, which would otherwise move the wait for the
             // product up above the softmax that is meant to run beside it.
-            if (SPLIT)
-                shared.v_ring.await(v_at);
+            shared.v_ring.await(v_at);
             finish_output();
         }
         pack_sums<Element>(scores, weights);

@@ -18,8 +18,8 @@ struct alignas(16) Job {
     int length, reach;
 };
 
-// The heads go in groups whose data fits in L2, and a group's tiles by rank, which the kernels map to the longest first.
-// The last group is large enough that its short tiles can fill the gaps that its long ones leave.
+// The heads go in groups whose data fits in L2, and a group's tiles by rank, which the kernels map to the longest
+// first. The last group is large enough that its short tiles can fill the gaps that its long ones leave.
 DEVICE Job place_job(const Problem &p, u32 index, u32 heads, int &rank) {
     const bool last = index >= p.last_head * p.tiles_per_head;
     const u32 first = last ? p.last_head : index / (p.heads_together * p.tiles_per_head) * p.heads_together;

@@ -2,8 +2,9 @@
 //
 // A job is 128 keys of one kv head. Each of two consumer warpgroups owns 64 of them, and keeps their dk and dv in
 // registers while the queries stream past. Scores are computed transposed, keys by queries, so that the weights and
-// their gradients feed dv and dk straight from registers. dq needs both consumers' score gradients, which meet in shared
-// memory. It is computed one step late, so that neither consumer waits for the other, and is added to an f32 buffer.
+// their gradients feed dv and dk straight from registers. dq needs both consumers' score gradients, which meet in
+// shared memory. It is computed one step late, so that neither consumer waits for the other, and is added to an f32
+// buffer.
 //
 // STAGES     the size of the ring of queries
 // KV_STAGES  2 where there is room to load the next job's keys early
@@ -99,18 +100,18 @@ struct Consumer {
     const Params &params;
     Shared &shared;
     const int warp; // among the consumers
-    const Turns<TURNS ? CONSUMERS : 1> turns;
+    const int group;
 
     JobCursor job_at;
     Cursor<KV_STAGES> kv_at;
     Cursor<STAGES> query_at;
-    u32 buffer = 0;     // of dscores, for the next step; also the parity of its phase of `exchange`
-    int open_queries;   // the warp's keys are all seen by the queries from this one on
+    u32 buffer = 0;   // of dscores, for the next step; also the parity of its phase of `exchange`
+    int open_queries; // the warp's keys are all seen by the queries from this one on
 
     f32 dk[HEAD_SIZE / 2], dv[HEAD_SIZE / 2];
 
     __device__ __forceinline__ Consumer(const Params &params, Shared &shared, int warp)
-        : params(params), shared(shared), warp(warp), turns(warp / GROUP_WARPS) {}
+        : params(params), shared(shared), warp(warp), group(warp / GROUP_WARPS) {}
 
     // The first query that sees one of the warp's 16 keys. Registers are too scarce to keep it in.
     __device__ __forceinline__ int first_to_see(int row) const {
@@ -122,10 +123,9 @@ struct Consumer {
     // The step's weights, and the gradients of its scores.
     __device__ __forceinline__ void differentiate(int query, u32 (&weights)[STEP_QUERIES / 4],
                                                   u32 (&dscores)[STEP_QUERIES / 4]) {
-        const int stage = query_at.stage, first_key = 64 * turns.group;
+        const int stage = query_at.stage, first_key = 64 * group;
         f32 scores[STEP_QUERIES / 2], dweights[STEP_QUERIES / 2];
         shared.query_ring.await(query_at);
-        turns.take();
         begin_products();
         multiply<Element, HEAD_SIZE, OVERWRITE>(scores, by_rows(shared.k[kv_at.stage], first_key),
                                                 by_rows(shared.q[stage]));
@@ -133,7 +133,6 @@ struct Consumer {
         multiply<Element, HEAD_SIZE, OVERWRITE>(dweights, by_rows(shared.v[kv_at.stage], first_key),
                                                 by_rows(shared.d_o[stage]));
         commit_products();
-        turns.pass();
 
         await_products<1>(scores);
         with_statistics(shared.statistics[stage].lse, [&](int i, f32 lse) {
@@ -141,7 +140,7 @@ struct Consumer {
         });
         if (query < open_queries) {
             const int hidden[2] = {first_to_see(first_row_in_warp()) - query - first_column(),
- first_to_see(first_row_in_warp() + 8) - query - first_column()};
+                                   first_to_see(first_row_in_warp() + 8) - query - first_column()};
 #pragma unroll
             for (int i = 0; i < STEP_QUERIES / 2; i++)
                 scores[i] = column_of_sum(i) < hidden[row_of_sum(i)] ? 0 : scores[i];
@@ -156,8 +155,8 @@ struct Consumer {
 
     // For the previous step.
     __device__ __forceinline__ void start_dq(f32 (&dq)[DQ_SUMS]) {
-        multiply<Element, KEYS, OVERWRITE>(dq, by_columns(shared.dscores[buffer ^ 1], dq_row_slab(turns.group)),
-                                           by_columns(shared.k[kv_at.stage], dq_column_slab(turns.group)));
+        multiply<Element, KEYS, OVERWRITE>(dq, by_columns(shared.dscores[buffer ^ 1], dq_row_slab(group)),
+                                           by_columns(shared.k[kv_at.stage], dq_column_slab(group)));
         commit_products();
     }
 
@@ -166,7 +165,9 @@ struct Consumer {
 #if DQ_MODE == 1
 #pragma unroll
         for (int i = 0; i < DQ_SUMS; i += 4)
-            asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(&dq_of(params, flat_step, warp).quads[i / 4][threadIdx.x % WARP]), "f"(dq[i]), "f"(dq[i+1]), "f"(dq[i+2]), "f"(dq[i+3]));
+            asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(
+                             &dq_of(params, flat_step, warp).quads[i / 4][threadIdx.x % WARP]),
+                         "f"(dq[i]), "f"(dq[i + 1]), "f"(dq[i + 2]), "f"(dq[i + 3]));
         return;
 #endif
         await_stores<0>();
@@ -175,7 +176,7 @@ struct Consumer {
             staged.quads[i / 4][threadIdx.x % WARP] = {dq[i], dq[i + 1], dq[i + 2], dq[i + 3]};
         publish_shared();
         __syncwarp();
-        if (DQ_MODE == 0 && elected()) {
+        if (elected()) {
             add_floats(&dq_of(params, flat_step, warp).quads[0][0].x, &staged, sizeof staged);
             commit_stores();
         }
@@ -192,21 +193,20 @@ struct Consumer {
                         dscores + 4 * block);
 
         f32 dq[DQ_SUMS];
-        turns.take();
         begin_products(dk, dv, weights, dscores);
         if constexpr (!FIRST_STEP)
             start_dq(dq);
         multiply<Element, STEP_QUERIES, ACCUMULATE>(dv, weights, by_columns(shared.d_o[query_at.stage]));
         multiply<Element, STEP_QUERIES, ACCUMULATE>(dk, dscores, by_columns(shared.q[query_at.stage]));
         commit_products();
-        turns.pass();
 
         if constexpr (FIRST_STEP) {
             publish_shared();
         } else {
             await_products<1>(dq);
             add_dq(dq, previous_flat_step); // which publishes the dscores too
-            if (DQ_MODE == 1) publish_shared();
+            if (DQ_MODE == 1)
+                publish_shared();
         }
         shared.exchange.arrive_as_warp();
         buffer ^= 1;
@@ -262,7 +262,6 @@ struct Consumer {
             outbox.store_sums<Element>(params.dk, place, dk, params.problem.scale, params.problem.scale,
                                        HEAD_SIZE / SLAB);
         }
-        turns.finish();
         await_stores<0>();
     }
 };

@@ -147,7 +147,8 @@ template <int GROUPS> struct Turns {
 
     __device__ __forceinline__ void pass() const {
         if constexpr (GROUPS > 1)
-            asm volatile("bar.arrive %0, %1;" ::"r"(group == GROUPS - 1 ? 1 : 2 + group), "n"(2 * WARPGROUP) : "memory");
+            asm volatile("bar.arrive %0, %1;" ::"r"(group == GROUPS - 1 ? 1 : 2 + group), "n"(2 * WARPGROUP)
+                         : "memory");
     }
 
     // Takes the last turn that was passed, so that no barrier is left half reached.

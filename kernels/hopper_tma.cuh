@@ -14,9 +14,11 @@ struct HeadPlace {
 };
 
 DEVICE void load_box(void *target, const nfi_tensor_map &map, MatrixPlace at, Barrier &full) {
-    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4}], [%2];" 
-                 ::"r"(shared_address(target)), "l"(&map), "r"(shared_address(&full)), "r"(at.column), "r"(at.row)
-                 : "memory");
+    asm volatile(
+        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4}], [%2];" ::"r"(
+            shared_address(target)),
+        "l"(&map), "r"(shared_address(&full)), "r"(at.column), "r"(at.row)
+        : "memory");
 }
 
 DEVICE void load_box(void *target, const nfi_tensor_map &map, HeadPlace at, Barrier &full) {
@@ -27,7 +29,8 @@ DEVICE void load_box(void *target, const nfi_tensor_map &map, HeadPlace at, Barr
 }
 
 // One read of L2 that lands at the same address, and counts on the same barrier, in each of the cluster's blocks.
-template <int BLOCKS> DEVICE void broadcast_box(void *target, const nfi_tensor_map &map, MatrixPlace at, Barrier &full) {
+template <int BLOCKS>
+DEVICE void broadcast_box(void *target, const nfi_tensor_map &map, MatrixPlace at, Barrier &full) {
     if constexpr (BLOCKS == 1)
         load_box(target, map, at, full);
     else
@@ -83,8 +86,8 @@ template <int PENDING> DEVICE void await_stores() {
 template <int SLOTS> struct Outbox {
     Tile<NFI_STORE_ROWS, SLAB> slots[SLOTS];
 
-    // Stores 16 rows of 64 columns, where pair(i) gives the thread's i-th pair of halves. `serial` must count the warp's
-    // stores, at least modulo SLOTS.
+    // Stores 16 rows of 64 columns, where pair(i) gives the thread's i-th pair of halves. `serial` must count the
+    // warp's stores, at least modulo SLOTS.
     template <class Place, class Pair>
     __device__ __forceinline__ void store(int serial, const nfi_tensor_map &map, Place at, Pair pair) {
         void *slot = &slots[serial % SLOTS];

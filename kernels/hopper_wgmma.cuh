@@ -58,23 +58,32 @@ template <int ROWS, int COLUMNS> DEVICE auto by_columns(const Tile<ROWS, COLUMNS
 }
 
 // PTX wants every register spelt out, so each width has its own text and its own operand numbers.
-#define WGMMA_TEXT_64 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define WGMMA_TEXT_128 WGMMA_TEXT_64 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define WGMMA_TEXT_192 WGMMA_TEXT_128 ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, " "%80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
-#define WGMMA_TEXT_256 WGMMA_TEXT_192 ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, " "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+#define WGMMA_TEXT_64                                                        \
+    "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
+    "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define WGMMA_TEXT_128                                                                                 \
+    WGMMA_TEXT_64 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
+                  "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define WGMMA_TEXT_192                                                                                  \
+    WGMMA_TEXT_128 ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, " \
+                   "%80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
+#define WGMMA_TEXT_256                                                                                              \
+    WGMMA_TEXT_192 ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, " \
+                   "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 #define WGMMA_4(i) "+f"(d[i]), "+f"(d[(i) + 1]), "+f"(d[(i) + 2]), "+f"(d[(i) + 3])
 #define WGMMA_16(i) WGMMA_4(i), WGMMA_4((i) + 4), WGMMA_4((i) + 8), WGMMA_4((i) + 12)
 #define WGMMA_SUMS_64 WGMMA_16(0), WGMMA_16(16)
 #define WGMMA_SUMS_128 WGMMA_SUMS_64, WGMMA_16(32), WGMMA_16(48)
 #define WGMMA_SUMS_192 WGMMA_SUMS_128, WGMMA_16(64), WGMMA_16(80)
 #define WGMMA_SUMS_256 WGMMA_SUMS_192, WGMMA_16(96), WGMMA_16(112)
-#define WGMMA_TYPED(N, TYPE, TAIL, ...) \
+#define WGMMA_TYPED(N, TYPE, TAIL, ...)                                                                             \
     asm volatile("wgmma.mma_async.sync.aligned.m64n" #N "k16.f32." TYPE "." TYPE " {" WGMMA_TEXT_##N "}, " TAIL ";" \
-                 : WGMMA_SUMS_##N : __VA_ARGS__)
-#define WGMMA(N, TAIL, ...) \
+                 : WGMMA_SUMS_##N                                                                                   \
+                 : __VA_ARGS__)
+#define WGMMA(N, TAIL, ...)                           \
     if constexpr (COUNT * 2 == N && is_same<T, bf16>) \
-        WGMMA_TYPED(N, "bf16", TAIL, __VA_ARGS__); \
-    else if constexpr (COUNT * 2 == N) \
+        WGMMA_TYPED(N, "bf16", TAIL, __VA_ARGS__);    \
+    else if constexpr (COUNT * 2 == N)                \
     WGMMA_TYPED(N, "f16", TAIL, __VA_ARGS__)
 
 template <class T, bool ADD, bool TRANSPOSE_A, bool TRANSPOSE_B, int COUNT>

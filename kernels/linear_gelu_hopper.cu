@@ -16,13 +16,13 @@ using Element = ELEMENT;
 using Params = nfi_hopper_linear_gelu;
 
 constexpr int CONSUMERS = 2, CONSUMER_WARPS = CONSUMERS * GROUP_WARPS;
-constexpr int PARTS = TILE_ROWS / 64 / (COOPERATIVE ? 2 : 1), PART_SUMS = TILE_COLUMNS / 2;
+constexpr int PARTS = TILE_ROWS / 64, PART_SUMS = TILE_COLUMNS / 2;
 constexpr int SLABS = TILE_COLUMNS / SLAB;
 
 struct Shared {
     Tile<TILE_ROWS, SLAB> x[STAGES];
     Tile<TILE_COLUMNS, SLAB> weight[STAGES];
-    Outbox<OUTBOX_SLOTS> outboxes[CONSUMER_WARPS];
+    Outbox<NFI_LINEAR_OUTBOX_SLOTS> outboxes[CONSUMER_WARPS];
     Ring<STAGES> ring;
 };
 static_assert(sizeof(Shared) <= SHARED_BYTES, "the launcher has allowed too little");
@@ -79,17 +79,17 @@ DEVICE void release_stage(Shared &shared, u32 stage) {
         shared.ring.empty[stage].arrive_in(threadIdx.x % WARP);
 }
 
-template <bool ADD> DEVICE void start_step(Shared &shared, Cursor<STAGES> at, int first_row, f32 (&sums)[PARTS][PART_SUMS]) {
+template <bool ADD> DEVICE void start_step(Shared &shared, Cursor<STAGES> at, f32 (&sums)[PARTS][PART_SUMS]) {
     shared.ring.await(at);
     begin_products();
 #pragma unroll
     for (int part = 0; part < PARTS; part++)
-        multiply<Element, SLAB, ADD>(sums[part], by_rows(shared.x[at.stage], first_row + 64 * part),
-                                            by_rows(shared.weight[at.stage]));
+        multiply<Element, SLAB, ADD>(sums[part], by_rows(shared.x[at.stage], 64 * part),
+                                     by_rows(shared.weight[at.stage]));
     commit_products();
 }
 
-DEVICE void store_tile(const Params &p, Outbox<OUTBOX_SLOTS> &outbox, int &serial, MatrixPlace corner,
+DEVICE void store_tile(const Params &p, Outbox<NFI_LINEAR_OUTBOX_SLOTS> &outbox, int &serial, MatrixPlace corner,
                        f32 (&sums)[PARTS][PART_SUMS], const u32 (&bias)[SLABS]) {
     const auto gelu = gelu_for<Element, GELU_TANH>;
 #pragma unroll
@@ -108,12 +108,12 @@ DEVICE void store_tile(const Params &p, Outbox<OUTBOX_SLOTS> &outbox, int &seria
 }
 
 DEVICE void consume(const Params &p, Shared &shared, int warp) {
-    const Turns<COOPERATIVE ? 1 : CONSUMERS> turns(warp / GROUP_WARPS);
-    const int first_row = COOPERATIVE ? turns.group * PARTS * 64 : 0;
+    const Turns<CONSUMERS> turns(warp / GROUP_WARPS);
     Cursor<STAGES> at;
     int owner = 0, serial = 0;
-    for (u32 tile = blockIdx.x / CLUSTER; tile < p.row_tiles * p.column_tiles; tile += gridDim.x / CLUSTER, owner ^= 1) {
-        if (!COOPERATIVE && owner != turns.group) {
+    for (u32 tile = blockIdx.x / CLUSTER; tile < p.row_tiles * p.column_tiles;
+         tile += gridDim.x / CLUSTER, owner ^= 1) {
+        if (owner != turns.group) {
             at.skip(p.k_steps);
             continue;
         }
@@ -123,11 +123,11 @@ DEVICE void consume(const Params &p, Shared &shared, int warp) {
         load_bias(p, place.column, bias);
 
         turns.take();
-        start_step<OVERWRITE>(shared, at, first_row, sums);
+        start_step<OVERWRITE>(shared, at, sums);
         for (int step = 1; step < p.k_steps; step++) {
             const u32 previous = at.stage;
             at.advance();
-            start_step<ACCUMULATE>(shared, at, first_row, sums);
+            start_step<ACCUMULATE>(shared, at, sums);
             await_products<1>();
             release_stage(shared, previous);
         }
@@ -136,9 +136,9 @@ DEVICE void consume(const Params &p, Shared &shared, int warp) {
         release_stage(shared, at.stage);
         at.advance();
 
-        place.row += first_row + 16 * (warp % GROUP_WARPS);
+        place.row += 16 * (warp % GROUP_WARPS);
         store_tile(p, shared.outboxes[warp], serial, place, sums, bias);
-        serial %= OUTBOX_SLOTS;
+        serial %= NFI_LINEAR_OUTBOX_SLOTS;
     }
     turns.finish(owner);
     await_stores<0>();
@@ -156,7 +156,7 @@ extern "C" __global__ void __launch_bounds__((CONSUMERS + 1) * WARPGROUP, 1)
     linear_gelu_hopper(const __grid_constant__ Params p) {
     Shared &shared = *reinterpret_cast<Shared *>(dynamic_shared());
     if (threadIdx.x == 0) {
-        shared.ring.init(GROUP_WARPS * CLUSTER * (COOPERATIVE ? 2 : 1));
+        shared.ring.init(GROUP_WARPS * CLUSTER);
         publish_barriers();
     }
     sync_blocks();

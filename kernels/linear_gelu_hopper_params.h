@@ -4,6 +4,9 @@
 
 #include "hopper_params.h"
 
+/* A second slot costs the ring a stage, and gains more by letting a store leave while the next is worked out. */
+enum { NFI_LINEAR_OUTBOX_SLOTS = 2 };
+
 typedef struct {
     nfi_tensor_map x, weight, y, pre;
     const void *bias; /* nullable; aligned to 4 bytes */

@@ -23,22 +23,14 @@ struct boolean {
     u8 bits;
 };
 
-template <class A, class B> struct Same {
-    static constexpr bool value = false;
-};
-template <class A> struct Same<A, A> {
-    static constexpr bool value = true;
-};
+template <class A, class B> struct Same { static constexpr bool value = false; };
+template <class A> struct Same<A, A> { static constexpr bool value = true; };
 template <class A, class B> constexpr bool is_same = Same<A, B>::value;
 template <class T> constexpr bool is_half = is_same<T, f16> || is_same<T, bf16>;
 template <class T> constexpr bool is_float = is_half<T> || is_same<T, f32> || is_same<T, f64>;
 
-template <bool FIRST, class A, class B> struct Choose {
-    using type = A;
-};
-template <class A, class B> struct Choose<false, A, B> {
-    using type = B;
-};
+template <bool FIRST, class A, class B> struct Choose { using type = A; };
+template <class A, class B> struct Choose<false, A, B> { using type = B; };
 template <bool FIRST, class A, class B> using choose = typename Choose<FIRST, A, B>::type;
 
 // The type in which arithmetic on T is done.

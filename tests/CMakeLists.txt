@@ -38,6 +38,9 @@ function(nf_add_test name)
     # ctest runs tests side by side, so each keeps to two threads, which sleep when idle.
     set(environment "NF_CACHE_DIR=${NF_TEST_CACHE_DIR}" OMP_NUM_THREADS=2 OMP_WAIT_POLICY=passive
         OPENBLAS_NUM_THREADS=1 ${test_ENVIRONMENT})
+    if(NOT "${test_ENVIRONMENT}" MATCHES NF_VENDOR_EPILOGUE) # or a timed search would decide which kernel is tested
+        list(APPEND environment NF_VENDOR_EPILOGUE=0)
+    endif()
     add_test(NAME ${name} COMMAND ${test_PROGRAM} ${test_ARGS})
     set_tests_properties(${name} PROPERTIES
         SKIP_RETURN_CODE 77 TIMEOUT ${test_TIMEOUT} LABELS "${test_LABELS}" ENVIRONMENT "${environment}")
@@ -101,6 +104,8 @@ foreach(name attention linear_gelu)
         endforeach()
     endif()
 endforeach()
+
+nf_add_gpu_shards(linear_gelu.cuda.cublaslt linear_gelu_test 1 tanh f16 ENVIRONMENT NF_VENDOR_EPILOGUE=1)
 
 # Each public header must compile by itself, as strict C and, where there is a compiler for it, as C++.
 find_program(NF_TEST_CXX NAMES c++ g++ clang++)

@@ -75,6 +75,8 @@ static const attention_case table[] = {
     {"bias",                   1,  2,  2,  130,  257,  64, BIAS,                          BF16 | F32, TRANSPOSED, -0.1},
     {"dropout",                1,  2,  1,  200,  257,  64, DROPOUT | CAUSAL,              NARROW,     0, 0},
     {"many_tiles",            12, 12, 12,  400,  400,  64, FILLS_GPU | CAUSAL,            BF16,       0, 0},
+    {"long_queries",           7,  8,  2, 2050,  200,  64, FILLS_GPU | SHORT_KEYS,        BF16,       0, 0},
+    {"long_queries_causal",    1, 25,  5, 4100,  450,  64, FILLS_GPU | CAUSAL,            BF16,       0, 0},
     {"many_tiles_lengths",    35,  6,  2,  200,  300,  64, FILLS_GPU | SHORT_KEYS,        F16,        0, 0},
 
     {"causal",                 1,  2,  1,  200,  257,  80, CAUSAL,                        NARROW,     0, 0},

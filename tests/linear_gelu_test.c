@@ -46,6 +46,7 @@ static const linear_gelu_case table[] = {
     {3000, 40, 24, TANH, BF16 | F32, 0},
     {4200, 2312, 136, TANH | FILLS_GPU, BF16, 0},
     {2100, 4360, 328, FILLS_GPU, F16, 0},
+    {2700, 2296, 520, TANH | FILLS_GPU, BF16, 0},
     {1500, 1544, 72, FILLS_GPU, BF16 | F32, 0},
 };
 

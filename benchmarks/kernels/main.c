@@ -136,6 +136,7 @@ static bool run(const options *o) {
     if (o->help || o->list)
         return true;
 
+    setenv("NF_VENDOR_EPILOGUE", "0", 0); /* the linear+GELU rows are our own kernel's */
     timer device, cpu;
     bool ok = open_timer(&device, o->device);
     if (ok && o->serve) {

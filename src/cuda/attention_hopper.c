@@ -29,8 +29,8 @@ const char *nfi_cuda_attention_hopper_refusal(const nfi_call *call) {
         return "Hopper's kernels need a positive scale of ordinary size";
     if (!nfi_cuda_tma_fits(q) || !nfi_cuda_tma_fits(k) || !nfi_cuda_tma_fits(call->in[NFI_ATTENTION_V]))
         return "Hopper's kernels need dense rows aligned to 16 bytes";
-    if (q->dims[2] > LONGEST_SEQUENCE || k->dims[2] > LONGEST_SEQUENCE ||
-        nfi_view_rows(q) > INT32_MAX || nfi_view_rows(k) > INT32_MAX)
+    if (q->dims[2] > LONGEST_SEQUENCE || k->dims[2] > LONGEST_SEQUENCE || nfi_view_rows(q) > INT32_MAX ||
+        nfi_view_rows(k) > INT32_MAX)
         return "Hopper's kernels count rows in 32 bits";
     return NULL;
 }
@@ -41,7 +41,7 @@ static nfi_hopper_attention describe(const nfi_call *call, const nfi_view *tiled
     const int64_t heads = tiled->dims[0] * tiled->dims[1], tiles = nfi_ceil_div(tiled->dims[2], tile);
     /* With two jobs for each block in the last group, its longest starts early enough to end with the rest. */
     const int64_t last_heads =
-        nfi_max(p.heads_together, nfi_ceil_div(nfi_knob("LAST_JOBS", 2) * (int64_t)nfi_cuda_card_of(call)->multiprocessors, tiles));
+        nfi_max(p.heads_together, nfi_ceil_div(2 * (int64_t)nfi_cuda_card_of(call)->multiprocessors, tiles));
     return (nfi_hopper_attention){
         .kv_lengths = p.kv_lengths,
         .fault = p.fault,
@@ -89,23 +89,24 @@ typedef struct {
     bool q_in_registers;
 } forward_shape;
 
-static forward_shape forward_shape_for(int head_size) {
-    if (head_size == 64)
-        return (forward_shape){2, 128, 4, 4, true};
-    if (head_size == 128)
-        return (forward_shape){2, 128, 3, 2, true};
-    return (forward_shape){2, 64, 2, 2, false};
+static forward_shape forward_shape_for(const nfi_call *call) {
+    const nfi_view *q = call->in[NFI_ATTENTION_Q];
+    if (q->dims[3] == 256)
+        return (forward_shape){.consumers = 2, .step_keys = 64, .k_stages = 2, .v_stages = 2};
+    if (q->dims[3] == 128)
+        return (forward_shape){.consumers = 2, .step_keys = 128, .k_stages = 3, .v_stages = 2, .q_in_registers = true};
+    /* Here the softmax takes as long as the products, and a third consumer fills the gaps. Its taller tiles waste more
+     * at the diagonal and at the end of the grid, so it needs long sequences and several jobs for each block. */
+    const bool long_work = q->dims[2] >= (call->attrs.attention.causal ? 4096 : 2048) &&
+                           nfi_view_rows(q) >= (int64_t)4 * 192 * nfi_cuda_card_of(call)->multiprocessors;
+    const int consumers = nfi_knob("CONSUMERS", long_work ? 3 : 2);
+    return (forward_shape){consumers, .step_keys = 128, .k_stages = 4, .v_stages = 4, .q_in_registers = consumers == 2};
 }
 
 nf_status nfi_cuda_attention_hopper(const nfi_call *call) {
     const nfi_view *q = call->in[NFI_ATTENTION_Q];
     const int head_size = (int)q->dims[3];
-    forward_shape shape = forward_shape_for(head_size);
-    shape.consumers = nfi_knob("CONSUMERS", shape.consumers);
-    shape.step_keys = nfi_knob("STEP_KEYS", shape.step_keys);
-    shape.k_stages = nfi_knob("K_STAGES", shape.k_stages);
-    shape.v_stages = nfi_knob("V_STAGES", shape.v_stages);
-    shape.q_in_registers = nfi_knob("QREGS", shape.q_in_registers);
+    const forward_shape shape = forward_shape_for(call);
     const int job_queries = 64 * shape.consumers;
 
     nfi_hopper_attention_forward params = {.problem = describe(call, q, job_queries), .lse = call->out[1]->data};
@@ -120,10 +121,7 @@ nf_status nfi_cuda_attention_hopper(const nfi_call *call) {
     nfi_cuda_define(&kernel, "K_STAGES", shape.k_stages);
     nfi_cuda_define(&kernel, "V_STAGES", shape.v_stages);
     nfi_cuda_define(&kernel, "Q_IN_REGISTERS", shape.q_in_registers);
-    nfi_cuda_define(&kernel, "PEAK_SLACK", nfi_knob("SLACK", 0));
-    nfi_cuda_define(&kernel, "ALWAYS_RESCALE", nfi_knob("ALWAYS", 0));
-    nfi_cuda_define(&kernel, "TURNS", nfi_knob("TURNS", 1));
-    nfi_cuda_define(&kernel, "SPLIT", nfi_knob("SPLIT", 1));
+    nfi_cuda_define(&kernel, "TAKE_TURNS", nfi_knob("TURNS", 1));
     const int rows = job_queries + (shape.k_stages + shape.v_stages) * shape.step_keys;
     const int outboxes = shape.consumers * GROUP_WARPS * (head_size == 64 ? 1 : 2) * NFI_STORE_BYTES;
     return launch_persistent(call, &kernel, params.problem.jobs, shape.consumers,
@@ -140,14 +138,14 @@ static nf_status launch_over_steps(const nfi_call *call, const char *entry, int6
     return nfi_cuda_launch(call, &kernel, grid, params);
 }
 
-static nf_status launch_main_backward(const nfi_call *call, int head_size, const nfi_hopper_attention_backward *params) {
+static nf_status launch_main_backward(const nfi_call *call, int head_size,
+                                      const nfi_hopper_attention_backward *params) {
     /* Jobs at a head size of 64 are short, so loading the next one's keys early is worth more than a third stage. */
-    const int stages = nfi_knob("B_STAGES", head_size == 64 ? 2 : 3), kv_stages = nfi_knob("B_KV", head_size == 64 ? 2 : 1);
+    const int stages = head_size == 64 ? 2 : 3, kv_stages = head_size == 64 ? 2 : 1;
     const int step_queries = NFI_STEP_ELEMENTS / head_size;
     nfi_cuda_kernel kernel = kernel_for(call, "attention_hopper_backward.cu", "attention_hopper_backward");
     nfi_cuda_define(&kernel, "STAGES", stages);
     nfi_cuda_define(&kernel, "KV_STAGES", kv_stages);
-    nfi_cuda_define(&kernel, "TURNS", nfi_knob("B_TURNS", 1));
     nfi_cuda_define(&kernel, "DQ_MODE", nfi_knob("DQ_MODE", 0));
     const int halves = 2 * (NFI_BACKWARD_KEYS * (kv_stages * head_size + step_queries) + stages * NFI_STEP_ELEMENTS);
     const int floats = NFI_STEP_ELEMENTS + 2 * stages * step_queries;

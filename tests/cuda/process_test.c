@@ -8,6 +8,7 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -78,6 +79,36 @@ static void a_choice_outlives_its_process(void **state) {
     assert_int_equal(run_child(choose_once, "stages").result, 0);
 }
 
+static void count_searches(nf_log_level level, const char *message, void *report) {
+    (void)level;
+    ((child_report *)report)->result += strstr(message, "cuBLASLt's epilogue") != NULL;
+}
+
+/* Reports how many searches two calls of one class of size made. */
+static void run_linear_gelu(const void *argument, child_report *report) {
+    (void)argument;
+    unsetenv("NF_VENDOR_EPILOGUE");
+    nf_set_log_callback(count_searches, NF_LOG_INFO, report);
+    nf_ctx *c = nf_ctx_new("cuda");
+    nf_tensor *weight = nf_full(c, NF_BF16, NF_DIMS(512, 512), 1.0 / 64);
+    for (int rows = 100; rows <= 120; rows += 20) {
+        nf_tensor *y = nf_linear_gelu(c, nf_full(c, NF_BF16, NF_DIMS(rows, 512), 1), weight, NULL, NF_GELU_TANH);
+        double mean = 0;
+        if (nf_read_scalar(c, nf_mean(c, y, NF_ALL_AXES, 0), &mean) != NF_OK || mean != 8)
+            nfi_fail(&report->error, NF_ERR_BACKEND, "GELU(8) is %g: %s", mean, nf_error_message(c));
+    }
+    nf_ctx_free(c);
+}
+
+static void the_search_for_linear_gelu_runs_once(void **state) {
+    (void)state;
+    for (int searches = 1; searches >= 0; searches--) {
+        const child_report report = run_child(run_linear_gelu, NULL);
+        assert_child(report, 0, 0);
+        assert_int_equal(report.result, searches);
+    }
+}
+
 /* Asks in a child, since a process that has started CUDA cannot fork one that uses it. */
 static int gpu_exit_code(void) {
     const pid_t id = fork();
@@ -94,6 +125,7 @@ int main(void) {
         CACHE_TEST(a_second_process_compiles_nothing),
         CACHE_TEST(code_that_the_driver_refuses_is_replaced),
         CACHE_TEST(a_choice_outlives_its_process),
+        CACHE_TEST(the_search_for_linear_gelu_runs_once),
     };
     const int code = gpu_exit_code();
     unsetenv("NF_CUDA_ARCH");
