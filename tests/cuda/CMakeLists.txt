@@ -29,3 +29,14 @@ nf_add_test(compile.entries PROGRAM cuda_compile_test ARGS entries LABELS compil
 foreach(arch 75 80 86 89 90a 100 120)
     nf_add_test(compile.sm_${arch} PROGRAM cuda_compile_test ARGS ${arch} LABELS compile TIMEOUT 1200)
 endforeach()
+
+# Each mock_*_test.c runs against the mock, so on any machine, and says nothing about a real GPU.
+add_subdirectory(mock)
+file(GLOB mock_tests CONFIGURE_DEPENDS mock_*_test.c)
+foreach(source IN LISTS mock_tests)
+    get_filename_component(program "${source}" NAME_WE)
+    string(REGEX REPLACE "^mock_(.*)_test$" "mock.\\1" name ${program})
+    add_executable(${program} "${source}")
+    target_link_libraries(${program} PRIVATE nf_cuda_mock)
+    nf_add_test(${name} PROGRAM ${program} LABELS mock)
+endforeach()
