@@ -43,7 +43,7 @@ nf_tensor *nfi_tensor_alias(nf_ctx *c, const nf_tensor *base, const nfi_view *vi
 }
 
 nf_tensor *nfi_tensor_share_origin(const nf_ctx *c, nf_tensor *t, const nf_tensor *source) {
-    if (t && source->origin && c->grad_enabled && nfi_is_float(t->view.dtype)) {
+    if (t && nfi_needs_grad(source) && c->grad_enabled && nfi_is_float(t->view.dtype)) {
         t->origin = source->origin;
         t->output = source->output;
         t->origin->references++;

@@ -11,6 +11,7 @@
 typedef struct nfi_origin {
     atomic_int references;
     void (*destroy)(struct nfi_origin *origin);
+    bool frozen; /* a parameter that needs no gradient for now */
 } nfi_origin;
 
 struct nf_tensor {
@@ -34,6 +35,10 @@ nf_tensor *nfi_tensor_share_origin(const nf_ctx *c, nf_tensor *t, const nf_tenso
 
 /* Whether a tensor of these lengths, none of them negative, has a size that fits every count and offset. */
 bool nfi_dims_fit(const int64_t *dims, int ndim);
+
+static inline bool nfi_needs_grad(const nf_tensor *t) {
+    return t && t->origin && !t->origin->frozen;
+}
 
 static inline nfi_device *nfi_tensor_device(const nf_tensor *t) {
     return t->storage->home->device;

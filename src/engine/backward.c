@@ -157,7 +157,7 @@ static void visit_node(nf_ctx *c, const nfi_schedule *schedule, nfi_visit *visit
 static bool check_arguments(nf_ctx *c, const nf_tensor *y, const nf_tensor *seed, uint32_t flags) {
     const char *op = "backward";
     if (!nfi_check_tensor(c, op, "y", y) || !nfi_check_flags(c, op, flags, NF_BACKWARD_RETAIN) ||
-        !nfi_require(c, y->origin, NF_ERR_AUTOGRAD,
+        !nfi_require(c, nfi_needs_grad(y), NF_ERR_AUTOGRAD,
                      "%s: y needs no gradient: it depends on no nf_param, or was computed with grad mode off", op))
         return false;
     if (!seed)

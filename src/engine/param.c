@@ -51,7 +51,7 @@ nf_tensor *nf_param(nf_ctx *c, nf_tensor *init) {
 }
 
 int nf_needs_grad(const nf_tensor *t) {
-    return t && t->origin;
+    return nfi_needs_grad(t);
 }
 
 bool nfi_check_param(nf_ctx *c, const char *op, const char *argument, const nf_tensor *t) {

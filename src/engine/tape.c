@@ -41,7 +41,7 @@ static void destroy_node(nfi_origin *origin) {
 
 bool nfi_should_record(const nf_ctx *c, nf_tensor *const *in, int inputs) {
     for (int i = 0; c->grad_enabled && i < inputs; i++)
-        if (in[i] && in[i]->origin)
+        if (nfi_needs_grad(in[i]))
             return true;
     return false;
 }
@@ -81,10 +81,11 @@ bool nfi_record(nf_ctx *c, const nfi_recording *recording) {
         if (!t)
             continue;
         describe(c, &node->in[i], t, recording->saves & NFI_IN(i));
+        if (!nfi_needs_grad(t))
+            continue;
         node->in[i].source = nfi_node_of(t);
         node->in[i].source_output = t->output;
-        if (t->origin)
-            t->origin->references++;
+        t->origin->references++;
     }
     for (int i = 0; i < outputs; i++) {
         nf_tensor *t = recording->out[i];

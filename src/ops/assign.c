@@ -4,7 +4,7 @@
 
 static bool check_untracked(nf_ctx *c, const char *op, const char *argument, const nf_tensor *t) {
     return nfi_check_tensor(c, op, argument, t) &&
-           nfi_require(c, !t->origin || !c->grad_enabled, NF_ERR_AUTOGRAD,
+           nfi_require(c, !nfi_needs_grad(t) || !c->grad_enabled, NF_ERR_AUTOGRAD,
                        "%s: %s needs gradients, which a write does not track; turn grad mode off, or use nf_detach", op,
                        argument);
 }

@@ -89,7 +89,7 @@ nf_tensor *nf_to_device(nf_ctx *c, nf_tensor *x) {
         return NULL;
     if (nfi_tensor_device(x) == c->queue->device)
         return nf_clone(c, x);
-    if (x->origin && c->grad_enabled)
+    if (nfi_needs_grad(x) && c->grad_enabled)
         return nfi_refuse(c, NF_ERR_AUTOGRAD,
                           "to_device: gradients do not pass from %s to %s; turn grad mode off, or nf_detach x first",
                           nf_ctx_device(c), nf_tensor_device(x));

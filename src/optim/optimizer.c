@@ -98,7 +98,7 @@ static void add_member(nf_ctx *c, const char *op, nf_optimizer *optimizer, nf_te
     if (!nfi_check_param(c, op, "one of the tensors", param))
         return;
     for (size_t i = 0; i < optimizer->member_count; i++)
-        if (!nfi_require(c, optimizer->members[i].param != param, NF_ERR_ARGUMENT,
+        if (!nfi_require(c, optimizer->members[i].param->origin != param->origin, NF_ERR_ARGUMENT,
                          "%s: the parameter of shape %s is already in the optimizer; add each once", op,
                          NFI_SHAPE(&param->view)))
             return;
