@@ -1,0 +1,231 @@
+/* The tree: building it, finding its members, and running it. */
+#include "nn/module.h"
+
+#include "base/array.h"
+#include "base/integer.h"
+#include "engine/launch.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_DEPTH = 64 }; /* walks of the tree recurse */
+
+nf_module *nfi_module_new(nf_ctx *c, const nfi_layer_kind *kind, const void *settings, size_t size) {
+    if (!nfi_healthy(c))
+        return NULL;
+    nf_module *m = calloc(1, sizeof *m + size);
+    if (!m)
+        return nfi_out_of_memory(c, "a module");
+    m->kind = kind;
+    m->training = true;
+    if (size)
+        memcpy(m->settings, settings, size);
+    return m;
+}
+
+static void destroy(nf_module *m) {
+    for (size_t i = 0; i < m->count; i++) {
+        free(m->members[i].name);
+        nf_release(m->members[i].tensor);
+        if (m->members[i].child)
+            destroy(m->members[i].child);
+    }
+    free(m->members);
+    free(m);
+}
+
+void nf_module_free(nf_module *module) {
+    if (module && !module->parent)
+        destroy(module);
+}
+
+nf_module *nfi_module_finish(nf_ctx *c, nf_module *m) {
+    if (nfi_healthy(c))
+        return m;
+    nf_module_free(m);
+    return NULL;
+}
+
+bool nfi_check_layer(nf_ctx *c, const char *op, const nf_module *m, const nfi_layer_kind *kind) {
+    return nfi_check_pointer(c, op, "the module", m) &&
+           nfi_require(c, m->kind == kind, NF_ERR_ARGUMENT, "%s: the module is of the kind %s, but must be %s", op,
+                       m->kind->name, kind->name);
+}
+
+bool nfi_check_size(nf_ctx *c, const char *op, const char *argument, int64_t size, int64_t low) {
+    const int64_t high = INT64_C(1) << 48; /* so that a layer may take small multiples of it */
+    return nfi_healthy(c) &&
+           nfi_require(c, size >= low && size <= high, NF_ERR_ARGUMENT,
+                       "%s: %s is %" PRId64 ", but must be from %" PRId64 " to 2^48", op, argument, size, low);
+}
+
+/* ---- Members ---- */
+
+static nfi_member *member_named(const nf_module *m, const char *name, size_t length) {
+    for (size_t i = 0; i < m->count; i++)
+        if (strncmp(m->members[i].name, name, length) == 0 && m->members[i].name[length] == '\0')
+            return &m->members[i];
+    return NULL;
+}
+
+nfi_member *nfi_module_find(nf_ctx *c, const char *op, const nf_module *m, const char *path) {
+    if (!nfi_check_pointer(c, op, "the module", m) || !nfi_check_pointer(c, op, "the path", path))
+        return NULL;
+    for (const char *name = path;;) {
+        const size_t length = strcspn(name, ".");
+        nfi_member *member = m ? member_named(m, name, length) : NULL;
+        if (!member || (!member->tensor && !member->child))
+            return nfi_refuse(c, NF_ERR_ARGUMENT,
+                              "%s: the path \"%s\" leads nowhere at \"%.*s\"; nf_module_visit lists the paths", op,
+                              path, (int)length, name);
+        if (name[length] == '\0')
+            return member;
+        m = member->child;
+        name += length + 1;
+    }
+}
+
+nf_module *nf_module_child(nf_ctx *c, const nf_module *module, const char *path) {
+    const nfi_member *member = nfi_module_find(c, "module_child", module, path);
+    if (member && !member->child)
+        return nfi_refuse(c, NF_ERR_ARGUMENT, "module_child: \"%s\" is a tensor; use nf_module_get", path);
+    return member ? member->child : NULL;
+}
+
+/* Appends an empty member. */
+static nfi_member *add_member(nf_ctx *c, const char *op, nf_module *m, const char *name) {
+    if (!nfi_check_pointer(c, op, "the module", m) || !nfi_check_pointer(c, op, "the name", name) ||
+        !nfi_require(c, *name && !strchr(name, '.'), NF_ERR_ARGUMENT, "%s: the name \"%s\" is empty or has a dot", op,
+                     name) ||
+        !nfi_require(c, !member_named(m, name, strlen(name)), NF_ERR_ARGUMENT,
+                     "%s: the name \"%s\" is taken in this %s", op, name, m->kind->name))
+        return NULL;
+    nfi_member *members = nfi_array_reserve(m->members, &m->capacity, m->count + 1, sizeof *members);
+    if (members)
+        m->members = members;
+    char *copy = members ? strdup(name) : NULL;
+    if (!copy)
+        return nfi_out_of_memory(c, "a module");
+    members[m->count] = (nfi_member){.name = copy};
+    return &members[m->count++];
+}
+
+/* Takes over the caller's reference, and lends the tensor. */
+static nf_tensor *add_tensor(nf_ctx *c, const char *op, nf_module *m, const char *name, nf_tensor *t) {
+    nfi_member *member = add_member(c, op, m, name);
+    if (member)
+        return member->tensor = t;
+    nf_release(t);
+    return NULL;
+}
+
+static nf_tensor *add_param(nf_ctx *c, nf_module *m, const char *name, nf_tensor *init) {
+    return add_tensor(c, "module_add_param", m, name, nf_take(c, nf_param(c, init)));
+}
+
+nf_status nf_module_add_param(nf_ctx *c, nf_module *module, const char *name, nf_tensor *init) {
+    add_param(c, module, name, init);
+    return nf_check(c);
+}
+
+nf_status nf_module_add_buffer(nf_ctx *c, nf_module *module, const char *name, nf_tensor *init) {
+    const char *op = "module_add_buffer";
+    if (nfi_check_tensor(c, op, "init", init))
+        add_tensor(c, op, module, name, nfi_dense_copy(c, init, init->view.dtype));
+    return nf_check(c);
+}
+
+nf_tensor *nfi_module_param(nf_ctx *c, nf_module *m, const char *name, bool present, const int64_t *dims, int ndim,
+                            double value) {
+    if (!present)
+        return add_tensor(c, "module_add_param", m, name, NULL);
+    const nf_scope scope = nf_scope_begin(c);
+    nf_tensor *param = add_param(c, m, name, nf_full(c, NF_F32, dims, ndim, value));
+    nf_scope_end(c, scope, NULL);
+    return param;
+}
+
+/* ---- Children ---- */
+
+static int64_t height_of(const nf_module *m) {
+    int64_t below = 0;
+    for (size_t i = 0; i < m->count; i++)
+        if (m->members[i].child)
+            below = nfi_max(below, height_of(m->members[i].child));
+    return below + 1;
+}
+
+static size_t count_children(const nf_module *m) {
+    size_t count = 0;
+    for (size_t i = 0; i < m->count; i++)
+        count += m->members[i].child != NULL;
+    return count;
+}
+
+nf_module *nf_module_add(nf_ctx *c, nf_module *parent, const char *name, nf_module *child) {
+    const char *op = "module_add";
+    int64_t depth = 1;
+    const nf_module *root = parent;
+    for (; root && root->parent; root = root->parent)
+        depth++;
+    if (c && child && (child->parent || child == root))
+        return nfi_refuse(c, NF_ERR_ARGUMENT, "%s: the %s is in a tree already; share weights with nf_module_tie", op,
+                          child->kind->name);
+
+    nfi_member *member = NULL;
+    if (nfi_check_pointer(c, op, "the parent", parent) && nfi_check_pointer(c, op, "the child", child) &&
+        nfi_require(c, depth + height_of(child) <= MAX_DEPTH, NF_ERR_ARGUMENT,
+                    "%s: the tree would be more than %d modules deep", op, MAX_DEPTH)) {
+        char position[24];
+        snprintf(position, sizeof position, "%zu", count_children(parent));
+        member = add_member(c, op, parent, name ? name : position);
+    }
+    if (!member)
+        return nfi_module_finish(c, child);
+    child->parent = parent;
+    return member->child = child;
+}
+
+/* ---- Running ---- */
+
+int nf_module_is_training(const nf_module *module) {
+    return module && module->training;
+}
+
+int nf_module_set_training(nf_module *module, int on) {
+    if (!module)
+        return 0;
+    const bool previous = module->training;
+    module->training = on != 0;
+    for (size_t i = 0; i < module->count; i++)
+        nf_module_set_training(module->members[i].child, on);
+    return previous;
+}
+
+nf_tensor *nf_forward(nf_ctx *c, const nf_module *module, nf_tensor *x) {
+    if (!nfi_check_pointer(c, "forward", "the module", module) || !nfi_check_tensor(c, module->kind->name, "x", x))
+        return NULL;
+    const nf_scope scope = nf_scope_begin(c);
+    nf_tensor *y = module->kind->forward(c, module, x);
+    if (y == x) /* even a layer that does nothing returns a handle of its own */
+        y = nf_cast(c, x, x->view.dtype);
+    return nf_scope_end(c, scope, nfi_healthy(c) ? y : NULL);
+}
+
+static nf_tensor *run_in_order(nf_ctx *c, const nf_module *m, nf_tensor *x) {
+    nf_tensor *held = NULL; /* the last child's result, which only the next needs */
+    for (size_t i = 0; i < m->count && nfi_healthy(c); i++) {
+        if (!m->members[i].child)
+            continue;
+        x = nf_forward(c, m->members[i].child, x);
+        nf_release(held);
+        held = x ? nf_take(c, x) : NULL;
+    }
+    return held ? nfi_adopt(c, held) : x;
+}
+
+nf_module *nf_module_new(nf_ctx *c) {
+    static const nfi_layer_kind container = {"container", run_in_order};
+    return nfi_module_new(c, &container, NULL, 0);
+}

@@ -1,0 +1,62 @@
+/* What a module is made of, for the layers that are built on it. */
+#ifndef NFI_NN_MODULE_H
+#define NFI_NN_MODULE_H
+
+#include "ops/common.h"
+
+typedef struct {
+    const char *name;
+    nf_tensor *(*forward)(nf_ctx *c, const nf_module *m, nf_tensor *x); /* x is checked, and a scope is open */
+} nfi_layer_kind;
+
+/* A parameter, a buffer or a child. With neither tensor nor child, it keeps the place of a bias that a layer lacks. */
+typedef struct {
+    char *name;
+    nf_tensor *tensor;
+    nf_module *child;
+} nfi_member;
+
+struct nf_module {
+    const nfi_layer_kind *kind;
+    nf_module *parent;
+    bool training;
+    nfi_member *members; /* in the order added, so that a layer finds its own by position */
+    size_t count, capacity;
+    max_align_t settings[]; /* the layer's own struct */
+};
+
+/* A module with a copy of the settings, or NULL on a failed context. */
+nf_module *nfi_module_new(nf_ctx *c, const nfi_layer_kind *kind, const void *settings, size_t size);
+
+/* Ends a constructor: returns m, or frees it and returns NULL if the context has failed. */
+nf_module *nfi_module_finish(nf_ctx *c, nf_module *m);
+
+/* Adds an f32 parameter filled with value, and lends it. If it is not `present`, only keeps its place. */
+nf_tensor *nfi_module_param(nf_ctx *c, nf_module *m, const char *name, bool present, const int64_t *dims, int ndim,
+                            double value);
+
+/* Adds `weight` and, unless flags has NF_NO_BIAS, `bias`, both uniform within 1 / sqrt(the weight's fan in). */
+void nfi_add_weight_and_bias(nf_ctx *c, nf_module *m, const int64_t *dims, int ndim, int64_t outputs, uint32_t flags);
+
+/* Adds a norm's `weight` of ones and `bias` of zeros, as far as flags allows. */
+void nfi_add_affine(nf_ctx *c, nf_module *m, int64_t width, uint32_t flags);
+enum { NFI_WEIGHT, NFI_BIAS };
+
+static inline nf_tensor *nfi_member_tensor(const nf_module *m, int place) {
+    return m->members[place].tensor;
+}
+
+static inline const void *nfi_settings(const nf_module *m) {
+    return m->settings;
+}
+
+/* The member at a path. Where there is none, the error names the op. */
+nfi_member *nfi_module_find(nf_ctx *c, const char *op, const nf_module *m, const char *path);
+
+/* A module of this kind. */
+bool nfi_check_layer(nf_ctx *c, const char *op, const nf_module *m, const nfi_layer_kind *kind);
+
+/* A healthy context, and a size of at least `low`. */
+bool nfi_check_size(nf_ctx *c, const char *op, const char *argument, int64_t size, int64_t low);
+
+#endif
