@@ -1,8 +1,13 @@
 add_executable(vector_add vector_add.c)
 target_link_libraries(vector_add PRIVATE neuralforge::neuralforge)
 
-add_executable(train_gpt train_gpt/main.c train_gpt/model.c train_gpt/options.c train_gpt/text.c)
-target_link_libraries(train_gpt PRIVATE neuralforge::neuralforge m)
+file(GLOB common_sources CONFIGURE_DEPENDS common/*.c)
+add_library(example_common STATIC ${common_sources})
+target_include_directories(example_common PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(example_common PUBLIC neuralforge::neuralforge m)
+
+add_executable(train_gpt train_gpt/main.c train_gpt/model.c train_gpt/options.c)
+target_link_libraries(train_gpt PRIVATE example_common)
 
 if(NF_BUILD_TESTS)
     nf_add_test(vector_add PROGRAM vector_add)

@@ -7,11 +7,11 @@
 #include <string.h>
 #include <time.h>
 
+#include "common/text.h"
 #include "model.h"
 #include "options.h"
-#include "text.h"
 
-enum { EXIT_USAGE = 2, UNTIMED_STEPS = 5 };
+enum { UNTIMED_STEPS = 5 };
 
 static const double TEMPERATURE = 0.8;
 
@@ -32,10 +32,6 @@ static double seconds(void) {
 
 static int64_t smaller(int64_t a, int64_t b) {
     return a < b ? a : b;
-}
-
-static bool healthy(nf_ctx *c) {
-    return nf_check(c) == NF_OK || complain("%s", nf_error_message(c));
 }
 
 /* A linear warm-up, then a cosine down to a tenth. Steps count from 1. */

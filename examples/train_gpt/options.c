@@ -34,17 +34,6 @@ void options_print_help(void) {
          "The same sizes and seed give the same weights and batches on every device.");
 }
 
-bool complain(const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    fflush(stdout);
-    fputs("train_gpt: ", stderr);
-    vfprintf(stderr, format, arguments);
-    fputc('\n', stderr);
-    va_end(arguments);
-    return false;
-}
-
 static bool parse_integer(const char *flag, const char *word, int64_t low, int64_t high, int64_t *value) {
     char *end;
     errno = 0;
@@ -120,11 +109,6 @@ static int64_t default_heads(int64_t width) {
     while (size > 1 && (width % size != 0 || width / size < 4))
         size--;
     return width / size;
-}
-
-static void set_default(int64_t *value, int64_t fallback) {
-    if (*value == 0)
-        *value = fallback;
 }
 
 bool options_complete(options *o, bool on_gpu) {

@@ -2,8 +2,7 @@
 #ifndef TRAIN_GPT_OPTIONS_H
 #define TRAIN_GPT_OPTIONS_H
 
-#include <neuralforge/neuralforge.h>
-#include <stdbool.h>
+#include "common/cli.h"
 
 /* A size, a learning rate or a dtype of 0 stands for its default until options_complete. */
 typedef struct {
@@ -19,8 +18,5 @@ bool options_parse(options *o, int argc, char **argv);
 bool options_complete(options *o, bool on_gpu);
 
 void options_print_help(void);
-
-/* Prints a line on stderr, and returns false. */
-bool complain(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 #endif

@@ -8,7 +8,7 @@
 #include <wchar.h>
 #include <wctype.h>
 
-#include "options.h"
+#include "cli.h"
 
 enum { WINDOWS_PER_SECTION = 20, MAX_SECTIONS = 1024 };
 

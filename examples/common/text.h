@@ -3,8 +3,8 @@
  * A window is context + 1 bytes: the inputs, and one further on the targets. The text is cut into equal sections, and
  * the last window of each is held out. So the held-out text is spread through the file, and no training window
  * touches it. */
-#ifndef TRAIN_GPT_TEXT_H
-#define TRAIN_GPT_TEXT_H
+#ifndef EXAMPLES_TEXT_H
+#define EXAMPLES_TEXT_H
 
 #include <stdbool.h>
 #include <stddef.h>

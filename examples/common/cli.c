@@ -1,0 +1,109 @@
+#include "cli.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+bool complain(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    fflush(stdout);
+    fprintf(stderr, "%s: ", program_invocation_short_name);
+    vfprintf(stderr, format, arguments);
+    fputc('\n', stderr);
+    va_end(arguments);
+    return false;
+}
+
+bool healthy(nf_ctx *c) {
+    return nf_check(c) == NF_OK || complain("%s", nf_error_message(c));
+}
+
+bool on_gpu(const nf_ctx *c) {
+    return strncmp(nf_ctx_device(c), "cuda", 4) == 0;
+}
+
+void set_default(int64_t *value, int64_t fallback) {
+    if (*value == 0)
+        *value = fallback;
+}
+
+static bool parse_integer(const cli_option *o, const char *word) {
+    char *end;
+    errno = 0;
+    *o->integer = strtoll(word, &end, 10);
+    if (errno || end == word || *end || *o->integer < o->low || *o->integer > o->high)
+        return complain("%s takes a whole number from %" PRId64 " to %" PRId64 ", not \"%s\"", o->flag, o->low, o->high,
+                        word);
+    return true;
+}
+
+static bool parse_real(const char *word, double *value) {
+    char *end;
+    *value = strtod(word, &end);
+    return end != word && !*end && isfinite(*value);
+}
+
+static bool parse_dtype(const cli_option *o, const char *word) {
+    const nf_dtype dtypes[] = {NF_F32, NF_BF16, NF_F16};
+    for (size_t i = 0; i < sizeof dtypes / sizeof *dtypes; i++)
+        if (strcmp(word, nf_dtype_name(dtypes[i])) == 0) {
+            *o->dtype = dtypes[i];
+            return true;
+        }
+    return complain("%s takes f32, bf16 or f16, not \"%s\"", o->flag, word);
+}
+
+static bool set_option(const cli_option *o, const char *word) {
+    if (o->integer)
+        return parse_integer(o, word);
+    if (o->dtype)
+        return parse_dtype(o, word);
+    if (o->positive)
+        return (parse_real(word, o->positive) && *o->positive > 0) ||
+               complain("%s takes a number above 0, not \"%s\"", o->flag, word);
+    if (o->fraction)
+        return (parse_real(word, o->fraction) && *o->fraction >= 0 && *o->fraction < 1) ||
+               complain("%s takes a number from 0 to below 1, not \"%s\"", o->flag, word);
+    if (o->given) {
+        *o->given = true;
+        return !*word || complain("%s takes no value", o->flag);
+    }
+    *o->word = word;
+    return *word || complain("%s needs a value", o->flag);
+}
+
+static void print_help(const char *summary, const cli_option *options, size_t count) {
+    printf("Usage: %s [options]\n%s\n\n%60s%s\n", program_invocation_short_name, summary, "",
+           "default (on a GPU / on the CPU)");
+    for (const cli_option *o = options; o < options + count; o++) {
+        const char *value = o->given ? "" : o->integer ? "N" : o->word || o->dtype ? "NAME" : "X";
+        printf("  %s %-*s %-39s %s\n", o->flag, 16 - (int)strlen(o->flag), value, o->help,
+               o->fallback ? o->fallback : "");
+    }
+}
+
+void cli_parse(int argc, char **argv, const char *summary, const cli_option *options, size_t count) {
+    for (int i = 1; i < argc; i++) {
+        char *flag = argv[i], *equals = strchr(flag, '=');
+        if (strcmp(flag, "--help") == 0 || strcmp(flag, "-h") == 0) {
+            print_help(summary, options, count);
+            exit(EXIT_SUCCESS);
+        }
+        if (equals)
+            *equals = '\0';
+        const cli_option *o = options;
+        while (o < options + count && strcmp(flag, o->flag) != 0)
+            o++;
+        if (o == options + count) {
+            complain("unknown option \"%s\"; --help lists the options", flag);
+            exit(EXIT_USAGE);
+        }
+        if (!set_option(o, equals ? equals + 1 : !o->given && i + 1 < argc ? argv[++i] : ""))
+            exit(EXIT_USAGE);
+    }
+}
