@@ -11,10 +11,11 @@ typedef struct {
 
 const char *nfi_attention_mma_refusal(const nfi_call *call) {
     const nfi_view *q = call->in[NFI_ATTENTION_Q];
-    if (!nfi_is_half(q->dtype))
-        return "tensor cores take only f16 and bf16";
-    if (nfi_cuda_card_of(call)->tier < NFI_TIER_MMA)
-        return "the card, or NF_KERNELS, rules out mma.sync";
+    const char *refusal = nfi_cuda_mma_refusal(nfi_cuda_card_of(call), q->dtype);
+    if (refusal)
+        return refusal;
+    if (nfi_cuda_card_of(call)->tier == NFI_TIER_TURING && q->dims[3] > 192)
+        return "a head wider than 192 does not fit Turing's shared memory";
     const int tiled[] = {NFI_ATTENTION_Q, NFI_ATTENTION_K, NFI_ATTENTION_V, NFI_ATTENTION_DO};
     for (int i = 0; i < NFI_COUNT(tiled); i++) {
         const nfi_view *view = call->in[tiled[i]];
@@ -67,7 +68,7 @@ static tiling forward_tiling(const nfi_attention_plan *plan) {
     const nfi_cuda_card *card = nfi_cuda_card_of(plan->call);
     const int head = head_class(plan);
     /* 32 queries a warp halve the reads of shared memory, if registers allow and there is work for the whole card. */
-    const bool tall = head <= 128 && is_plain(plan) && plan->params.queries > 64 &&
+    const bool tall = head <= (card->tier == NFI_TIER_TURING ? 64 : 128) && is_plain(plan) && plan->params.queries > 64 &&
                       nfi_attention_query_blocks(plan, 128) >= card->multiprocessors;
     tiling tile = {.queries = tall ? 128 : 64, .keys = 64, .warps = 4};
     if (2 * forward_bytes(tile, head) > card->shared_bytes)

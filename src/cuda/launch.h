@@ -5,7 +5,12 @@
 #include "core/backend.h"
 
 /* The best class of kernel that may be used. NF_KERNELS=portable|mma lowers it, for tests and comparisons. */
-typedef enum { NFI_TIER_PORTABLE, NFI_TIER_MMA /* sm_80 and later */, NFI_TIER_HOPPER /* sm_90a */ } nfi_cuda_tier;
+typedef enum {
+    NFI_TIER_PORTABLE,
+    NFI_TIER_TURING, /* sm_75: mma.sync in f16 only, and no cp.async */
+    NFI_TIER_MMA,    /* sm_80 and later */
+    NFI_TIER_HOPPER, /* sm_90a */
+} nfi_cuda_tier;
 
 typedef struct {
     int arch; /* what kernels are compiled for, such as 90 */
@@ -16,6 +21,9 @@ typedef struct {
 } nfi_cuda_card;
 
 const nfi_cuda_card *nfi_cuda_card_of(const nfi_call *call);
+
+/* Why the card's mma.sync cannot multiply this dtype, or NULL. */
+const char *nfi_cuda_mma_refusal(const nfi_cuda_card *card, nf_dtype dtype);
 
 /* The queue's fault record in device memory (see kernels/fault.cuh). A kernel that may raise a fault takes it from
  * nfi_cuda_fault_sink, so that the next sync looks; one that only obeys a guard takes it from nfi_cuda_fault_flag,

@@ -56,10 +56,9 @@ nf_status nfi_cuda_linear_gelu_portable(const nfi_call *call, const char *why) {
 }
 
 const char *nfi_cuda_linear_gelu_mma_refusal(const nfi_call *call) {
-    if (!nfi_is_half(call->in[X]->dtype))
-        return "tensor cores take only f16 and bf16";
-    if (nfi_cuda_card_of(call)->tier < NFI_TIER_MMA)
-        return "the card, or NF_KERNELS, rules out mma.sync";
+    const char *refusal = nfi_cuda_mma_refusal(nfi_cuda_card_of(call), call->in[X]->dtype);
+    if (refusal)
+        return refusal;
     return nfi_view_width(call->in[X]) > MAX_MMA_DEPTH ? "the rows are longer than 2^30" : NULL;
 }
 

@@ -1,16 +1,20 @@
 /* Which architecture kernels are compiled for, and which class of them may run. */
 #include "base/integer.h"
+#include "core/dtype.h"
 #include "cuda/runtime.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-enum { OLDEST_ARCH = 75, HOPPER_ARCH = 90 };
+enum { NFI_OLDEST_ARCH = 60 };
+enum { TURING_ARCH = 75, AMPERE_ARCH = 80, HOPPER_ARCH = 90 };
 
 static const struct {
     const char *name;
     int arch, shared_bytes;
 } older_cards[] = {
+    {"compute_60", 60, 48 * 1024},
+    {"compute_70", 70, 96 * 1024},
     {"compute_75", 75, 64 * 1024},
     {"compute_80", 80, 163 * 1024},
     {"compute_86", 86, 99 * 1024},
@@ -29,7 +33,13 @@ static nf_status imitate_card(const char *name, nfi_cuda_card *card, nfi_error *
         return NF_OK;
     }
     return nfi_fail(error, NF_ERR_ARGUMENT,
-                    "NF_CUDA_ARCH is \"%s\"; use compute_75, compute_80, compute_86 or compute_89, or unset it", name);
+                    "NF_CUDA_ARCH is \"%s\"; use compute_N with an N of 60, 70, 75, 80, 86 or 89, or unset it", name);
+}
+
+static nfi_cuda_tier tier_of(int arch) {
+    if (arch >= AMPERE_ARCH)
+        return NFI_TIER_MMA;
+    return arch >= TURING_ARCH ? NFI_TIER_TURING : NFI_TIER_PORTABLE;
 }
 
 static nf_status limit_tier(nfi_cuda_card *card, nfi_error *error) {
@@ -54,17 +64,26 @@ nf_status nfi_cuda_choose_target(const nfi_cuda_card *hardware, const nfi_nvrtc_
         NFI_TRY(imitate_card(imitated, card, error));
 
     const int arch = nfi_nvrtc_best_arch(compiler, card->arch);
-    if (arch < OLDEST_ARCH)
+    if (card->arch < NFI_OLDEST_ARCH)
+        return nfi_fail(error, NF_ERR_UNAVAILABLE, "the GPU is sm_%d, and the kernels need sm_%d or later; use \"cpu\"",
+                        card->arch, NFI_OLDEST_ARCH);
+    if (arch < NFI_OLDEST_ARCH)
         return nfi_fail(error, NF_ERR_UNAVAILABLE,
-                        "the GPU is sm_%d, and the kernels need sm_%d or later and an NVRTC that supports it; use "
-                        "\"cpu\"",
-                        card->arch, OLDEST_ARCH);
+                        "NVRTC %d.%d cannot compile for sm_%d; %s CUDA 11.8 to 12.9, or use \"cpu\"", compiler->major,
+                        compiler->minor, card->arch,
+                        imitating ? "set NF_NVRTC to the NVRTC of" : "rebuild libneuralforge with");
     const bool ptx = imitating || arch != card->arch;
     const bool hopper = NFI_CUDA_HAS_TMA && arch == HOPPER_ARCH && !ptx && compiler->major >= 12;
     *target = (nfi_cuda_target){.arch = arch, .ptx = ptx, .specific = hopper};
     card->arch = arch;
-    card->tier = arch >= 80 ? NFI_TIER_MMA : NFI_TIER_PORTABLE;
-    if (hopper)
-        card->tier = NFI_TIER_HOPPER;
+    card->tier = hopper ? NFI_TIER_HOPPER : tier_of(arch);
     return limit_tier(card, error);
+}
+
+const char *nfi_cuda_mma_refusal(const nfi_cuda_card *card, nf_dtype dtype) {
+    if (!nfi_is_half(dtype))
+        return "tensor cores take only f16 and bf16";
+    if (card->tier == NFI_TIER_PORTABLE)
+        return "the card, or NF_KERNELS, rules out mma.sync";
+    return card->tier == NFI_TIER_TURING && dtype == NF_BF16 ? "Turing's tensor cores have no bf16; f16 is faster" : NULL;
 }

@@ -7,7 +7,7 @@
 
 enum { CARD_SHARED_BYTES = 227 * 1024 };
 
-static const nfi_nvrtc_identity nvrtc_11 = {.major = 11, .minor = 8, .arch_count = 5, .archs = {70, 75, 80, 89, 90}};
+static const nfi_nvrtc_identity nvrtc_11 = {.major = 11, .minor = 8, .arch_count = 7, .archs = {52, 60, 70, 75, 80, 89, 90}};
 static const nfi_nvrtc_identity nvrtc_13 = {.major = 13, .arch_count = 6, .archs = {75, 80, 86, 89, 90, 120}};
 
 typedef struct {
@@ -35,7 +35,8 @@ static void assert_chosen(outcome o, int arch, bool ptx, nfi_cuda_tier tier) {
 
 static void a_card_that_nvrtc_knows_gets_cubins(void **state) {
     (void)state;
-    assert_chosen(choose(75, &nvrtc_13, "", ""), 75, false, NFI_TIER_PORTABLE);
+    assert_chosen(choose(75, &nvrtc_13, "", ""), 75, false, NFI_TIER_TURING);
+    assert_chosen(choose(60, &nvrtc_11, "", ""), 60, false, NFI_TIER_PORTABLE);
     assert_chosen(choose(86, &nvrtc_13, "", ""), 86, false, NFI_TIER_MMA);
     assert_chosen(choose(90, &nvrtc_13, "", ""), 90, false, NFI_CUDA_HAS_TMA ? NFI_TIER_HOPPER : NFI_TIER_MMA);
     assert_chosen(choose(90, &nvrtc_11, "", ""), 90, false, NFI_TIER_MMA);
@@ -52,7 +53,9 @@ static void the_environment_only_lowers(void **state) {
     (void)state;
     assert_chosen(choose(90, &nvrtc_13, "", "mma"), 90, false, NFI_TIER_MMA);
     assert_chosen(choose(90, &nvrtc_13, "", "portable"), 90, false, NFI_TIER_PORTABLE);
-    assert_chosen(choose(90, &nvrtc_13, "compute_75", "mma"), 75, true, NFI_TIER_PORTABLE);
+    assert_chosen(choose(90, &nvrtc_13, "compute_75", "mma"), 75, true, NFI_TIER_TURING);
+    assert_chosen(choose(90, &nvrtc_11, "compute_60", ""), 60, true, NFI_TIER_PORTABLE);
+    assert_int_equal(choose(90, &nvrtc_11, "compute_60", "").card.shared_bytes, 48 * 1024);
     assert_chosen(choose(90, &nvrtc_13, "compute_89", ""), 89, true, NFI_TIER_MMA);
     assert_int_equal(choose(90, &nvrtc_13, "compute_89", "").card.shared_bytes, 99 * 1024);
 }
@@ -62,7 +65,17 @@ static void bad_settings_and_old_cards_are_named(void **state) {
     assert_non_null(strstr(choose(90, &nvrtc_13, "sm_80", "").error.message, "NF_CUDA_ARCH is \"sm_80\""));
     assert_non_null(strstr(choose(80, &nvrtc_13, "compute_89", "").error.message, "newer than this sm_80"));
     assert_non_null(strstr(choose(90, &nvrtc_13, "", "fast").error.message, "NF_KERNELS is \"fast\""));
-    assert_non_null(strstr(choose(70, &nvrtc_11, "", "").error.message, "sm_70"));
+    assert_non_null(strstr(choose(52, &nvrtc_11, "", "").error.message, "is sm_52"));
+    assert_non_null(strstr(choose(61, &nvrtc_13, "", "").error.message, "sm_61; rebuild"));
+    assert_non_null(strstr(choose(90, &nvrtc_13, "compute_60", "").error.message, "sm_60; set NF_NVRTC"));
+}
+
+static void turing_has_tensor_cores_for_f16_only(void **state) {
+    (void)state;
+    const outcome turing = choose(75, &nvrtc_13, "", ""), volta = choose(70, &nvrtc_11, "", "");
+    assert_null(nfi_cuda_mma_refusal(&turing.card, NF_F16));
+    assert_non_null(nfi_cuda_mma_refusal(&turing.card, NF_BF16));
+    assert_non_null(nfi_cuda_mma_refusal(&volta.card, NF_F16));
 }
 
 int main(void) {
@@ -71,6 +84,7 @@ int main(void) {
         cmocka_unit_test(a_newer_card_gets_ptx),
         cmocka_unit_test(the_environment_only_lowers),
         cmocka_unit_test(bad_settings_and_old_cards_are_named),
+        cmocka_unit_test(turing_has_tensor_cores_for_f16_only),
     };
     return cmocka_run_group_tests(tests, NULL, NULL) != 0;
 }
