@@ -22,8 +22,9 @@ function(nf_cuda_probe root)
   if(NOT headers)
     return()
   endif()
-  find_library(runtime libcudart_static.a PATHS "${root}" PATH_SUFFIXES lib64 lib lib/${CMAKE_LIBRARY_ARCHITECTURE}
-               ${target}/lib targets/sbsa-linux/lib NO_DEFAULT_PATH NO_CACHE)
+  # NVIDIA's wheels have only the shared runtime.
+  find_library(runtime NAMES libcudart_static.a libcudart.so PATHS "${root}" PATH_SUFFIXES lib64 lib
+               lib/${CMAKE_LIBRARY_ARCHITECTURE} ${target}/lib targets/sbsa-linux/lib NO_DEFAULT_PATH NO_CACHE)
   set(missing "")
   if(NOT runtime)
     list(APPEND missing libcudart_static.a)
@@ -102,5 +103,9 @@ add_custom_command(
 
 target_sources(neuralforge_objects PRIVATE ${nf_cuda_sources} "${nf_embedded}.c")
 target_compile_definitions(neuralforge_objects PRIVATE NFI_WITH_CUDA "NFI_CUDA_LIBRARY_DIR=\"${NF_CUDA_LIBRARY_DIR}\"")
+if(EXISTS "${NF_CUDA_INCLUDE_DIR}/nvtx3/nvToolsExt.h")
+  set(NF_WITH_NVTX ON)
+  set_property(SOURCE "${nf_root}/src/profile/nvtx.c" APPEND PROPERTY COMPILE_DEFINITIONS NFI_WITH_NVTX)
+endif()
 target_include_directories(neuralforge_objects PRIVATE "${nf_root}/kernels")
 target_include_directories(neuralforge_objects SYSTEM PRIVATE "${NF_CUDA_INCLUDE_DIR}" "${NF_XXHASH_INCLUDE_DIR}")

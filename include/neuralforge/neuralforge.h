@@ -10,6 +10,7 @@
 #include "nn.h"
 #include "ops.h"
 #include "optim.h"
+#include "profile.h"
 #include "random.h"
 #include "tensor.h"
 #include "types.h"

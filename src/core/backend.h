@@ -20,6 +20,8 @@ typedef struct {
  * lives on while any storage refers to it. */
 struct nfi_queue {
     nfi_device *device;
+    struct nfi_track *track; /* the profiler's; NULL when it is off */
+
     atomic_int references; /* kept by the core */
     atomic_bool retired;   /* its context is gone, and its work is done */
 };

@@ -1,6 +1,7 @@
 #include "core/context.h"
 
 #include "base/log.h"
+#include "profile/hooks.h"
 
 #include <ctype.h>
 #include <limits.h>
@@ -80,11 +81,13 @@ nf_ctx *nf_ctx_new(const char *device) {
     c->queue = open_queue(device, &c->error);
     if (c->queue)
         c->queue->references = 1;
+    nfi_profile_open(c);
     return c;
 }
 
 void nf_ctx_free(nf_ctx *c) {
     while (c) {
+        nfi_profile_close(c);
         nfi_free_scopes(c);
         nf_release(c->generator);
         if (c->queue) {
@@ -109,7 +112,7 @@ nf_status nf_check(const nf_ctx *c) {
 
 nf_status nf_sync(nf_ctx *c) {
     if (c && c->queue)
-        c->queue->device->backend->sync(c->queue, &c->error);
+        nfi_queue_sync(c->queue, &c->error);
     return nf_check(c);
 }
 

@@ -22,6 +22,8 @@ struct nf_ctx {
     bool in_backward; /* derivatives meet the mixed dtypes that autocast let through */
     nf_dtype autocast;
 
+    struct nfi_range *range; /* the innermost of the profiler's named ranges */
+
     nf_tensor *generator; /* its random key, on the device; made on first use */
     nf_ctx *source;       /* reads another device's tensors for nf_to_device; made on first use */
 };

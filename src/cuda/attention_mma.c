@@ -68,8 +68,8 @@ static tiling forward_tiling(const nfi_attention_plan *plan) {
     const nfi_cuda_card *card = nfi_cuda_card_of(plan->call);
     const int head = head_class(plan);
     /* 32 queries a warp halve the reads of shared memory, if registers allow and there is work for the whole card. */
-    const bool tall = head <= (card->tier == NFI_TIER_TURING ? 64 : 128) && is_plain(plan) && plan->params.queries > 64 &&
-                      nfi_attention_query_blocks(plan, 128) >= card->multiprocessors;
+    const bool tall = head <= (card->tier == NFI_TIER_TURING ? 64 : 128) && is_plain(plan) &&
+                      plan->params.queries > 64 && nfi_attention_query_blocks(plan, 128) >= card->multiprocessors;
     tiling tile = {.queries = tall ? 128 : 64, .keys = 64, .warps = 4};
     if (2 * forward_bytes(tile, head) > card->shared_bytes)
         tile.keys = 32;

@@ -1,11 +1,11 @@
 #include "cuda/function.h"
 
 #include "base/log.h"
+#include "profile/hooks.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 static uint64_t mix(uint64_t hash, uint64_t value) {
     hash = (hash ^ value) * 0x9E3779B97F4A7C15ULL;
@@ -33,12 +33,6 @@ static nfi_cuda_function *find(nfi_cuda_function *function, uint64_t hash, const
     return function;
 }
 
-static double seconds_now(void) {
-    struct timespec now = {0};
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
-
 static CUresult load_module(nfi_cuda_function *function, const void *code) {
     CUmodule module = NULL;
     CUresult result = nfi_cuda_driver.cuModuleLoadData(&module, code);
@@ -54,11 +48,11 @@ static CUresult load_module(nfi_cuda_function *function, const void *code) {
 static nf_status build_and_load(nfi_cuda_function *function, bool fresh, CUresult *result, nfi_error *error) {
     const nfi_cuda_recipe recipe = {
         .sources = nfi_cuda_sources, .kernel = &function->kernel, .target = function->target};
-    const double start = seconds_now();
+    const int64_t start = nfi_profile_now();
     nfi_cuda_image image;
     const nf_status status = nfi_cuda_build(&recipe, fresh, &image, error);
     if (status == NF_OK) {
-        function->compile_seconds = image.log ? seconds_now() - start : 0;
+        function->compile_seconds = image.log ? 1e-9 * (double)(nfi_profile_now() - start) : 0;
         *result = load_module(function, image.code);
     }
     nfi_cuda_image_free(&image);
@@ -95,10 +89,14 @@ static nfi_cuda_function *function_new(const nfi_call *call, const nfi_cuda_kern
     function->target = queue->target;
     function->label = nfi_cuda_label_of(kernel, queue->target);
     function->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    const int64_t began = nfi_profile_now();
     if (load(nfi_cuda_device_of(queue), function, call->error) != NF_OK) {
         free(function);
         return NULL;
     }
+    if (call->queue->track)
+        nfi_track_host(call->queue->track, NFI_SPAN_JIT, function->compile_seconds > 0 ? "compile" : "cache hit",
+                       kernel->entry, began);
     return function;
 }
 

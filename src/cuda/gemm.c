@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "cuda/cache.h"
 #include "cuda/library.h"
+#include "profile/hooks.h"
 
 #include <cublasLt.h>
 #include <inttypes.h>
@@ -339,6 +340,8 @@ nf_status nfi_cuda_gemm(const nfi_call *call, const nfi_gemm *gemm, bool *ran) {
         return NF_OK;
     if (nfi_log_enabled(NF_LOG_DEBUG))
         log_product(NF_LOG_DEBUG, call, gemm, "launches");
+    if (call->queue->track)
+        nfi_track_kernel(call->queue->track, "cuBLASLt");
     const cublasStatus_t result = multiply(queue, p, gemm);
     if (result == CUBLAS_STATUS_NOT_SUPPORTED) { /* the heuristic does not see every limit */
         p->supported = false;

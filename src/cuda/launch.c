@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "cuda/cache.h"
 #include "cuda/function.h"
+#include "profile/hooks.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -122,6 +123,8 @@ nf_status nfi_cuda_launch(const nfi_call *call, const nfi_cuda_kernel *kernel, n
     if (nfi_log_enabled(NF_LOG_INFO))
         log_launch(call, function, grid);
     NFI_TRY(check(call, function, grid, allow_shared_memory(call, function, grid.shared_bytes)));
+    if (call->queue->track)
+        nfi_track_kernel(call->queue->track, kernel->entry);
     return check(call, function, grid, launch(call, function, grid, params));
 }
 

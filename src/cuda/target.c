@@ -13,12 +13,8 @@ static const struct {
     const char *name;
     int arch, shared_bytes;
 } older_cards[] = {
-    {"compute_60", 60, 48 * 1024},
-    {"compute_70", 70, 96 * 1024},
-    {"compute_75", 75, 64 * 1024},
-    {"compute_80", 80, 163 * 1024},
-    {"compute_86", 86, 99 * 1024},
-    {"compute_89", 89, 99 * 1024},
+    {"compute_60", 60, 48 * 1024},  {"compute_70", 70, 96 * 1024}, {"compute_75", 75, 64 * 1024},
+    {"compute_80", 80, 163 * 1024}, {"compute_86", 86, 99 * 1024}, {"compute_89", 89, 99 * 1024},
 };
 
 static nf_status imitate_card(const char *name, nfi_cuda_card *card, nfi_error *error) {
@@ -85,5 +81,6 @@ const char *nfi_cuda_mma_refusal(const nfi_cuda_card *card, nf_dtype dtype) {
         return "tensor cores take only f16 and bf16";
     if (card->tier == NFI_TIER_PORTABLE)
         return "the card, or NF_KERNELS, rules out mma.sync";
-    return card->tier == NFI_TIER_TURING && dtype == NF_BF16 ? "Turing's tensor cores have no bf16; f16 is faster" : NULL;
+    return card->tier == NFI_TIER_TURING && dtype == NF_BF16 ? "Turing's tensor cores have no bf16; f16 is faster"
+                                                             : NULL;
 }

@@ -1,5 +1,7 @@
 #include "engine/launch.h"
 
+#include "profile/hooks.h"
+
 bool nfi_will_read(nf_ctx *c, const nf_tensor *t) {
     return nfi_healthy(c) && nfi_storage_will_read(t->storage, c->queue, &c->error) == NF_OK;
 }
@@ -22,7 +24,7 @@ bool nfi_launch(nf_ctx *c, nfi_call *call) {
     call->error = &c->error;
     call->tf32 = c->tf32;
     call->deterministic = c->deterministic;
-    return !has_work(call) || c->queue->device->backend->run(call) == NF_OK;
+    return !has_work(call) || nfi_queue_run(call) == NF_OK;
 }
 
 static bool combine_into(nf_ctx *c, nfi_op op, nf_tensor *dst, const nf_tensor *src, nfi_guard guard) {
@@ -72,7 +74,7 @@ nf_tensor *nfi_copied(nf_ctx *c, const nfi_view *layout, const nf_tensor *src) {
 nf_tensor *nfi_uploaded(nf_ctx *c, const nfi_view *layout, const void *src) {
     nf_tensor *t = start(c, layout);
     if (t && t->storage->bytes > 0)
-        c->queue->device->backend->upload(c->queue, t->view.data, src, t->storage->bytes, &c->error);
+        nfi_queue_upload(c->queue, t->view.data, src, t->storage->bytes, &c->error);
     return finish(c, t);
 }
 

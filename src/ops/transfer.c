@@ -2,6 +2,7 @@
 #include "engine/autocast.h"
 #include "engine/launch.h"
 #include "ops/common.h"
+#include "profile/hooks.h"
 
 #include <stdlib.h>
 
@@ -50,7 +51,7 @@ static nf_status download(nf_ctx *c, nf_tensor *t, nf_dtype dtype, void *dst, si
         return nf_sync(c);
     nf_tensor *dense = nfi_conform(c, t, dtype, true);
     if (dense && nfi_will_read(c, dense))
-        c->queue->device->backend->download(c->queue, dst, dense->view.data, bytes, &c->error);
+        nfi_queue_download(c->queue, dst, dense->view.data, bytes, &c->error);
     nf_release(dense);
     return nf_check(c);
 }

@@ -7,7 +7,8 @@
 
 enum { CARD_SHARED_BYTES = 227 * 1024 };
 
-static const nfi_nvrtc_identity nvrtc_11 = {.major = 11, .minor = 8, .arch_count = 7, .archs = {52, 60, 70, 75, 80, 89, 90}};
+static const nfi_nvrtc_identity nvrtc_11 = {
+    .major = 11, .minor = 8, .arch_count = 7, .archs = {52, 60, 70, 75, 80, 89, 90}};
 static const nfi_nvrtc_identity nvrtc_13 = {.major = 13, .arch_count = 6, .archs = {75, 80, 86, 89, 90, 120}};
 
 typedef struct {
@@ -80,10 +81,8 @@ static void turing_has_tensor_cores_for_f16_only(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_card_that_nvrtc_knows_gets_cubins),
-        cmocka_unit_test(a_newer_card_gets_ptx),
-        cmocka_unit_test(the_environment_only_lowers),
-        cmocka_unit_test(bad_settings_and_old_cards_are_named),
+        cmocka_unit_test(a_card_that_nvrtc_knows_gets_cubins),  cmocka_unit_test(a_newer_card_gets_ptx),
+        cmocka_unit_test(the_environment_only_lowers),          cmocka_unit_test(bad_settings_and_old_cards_are_named),
         cmocka_unit_test(turing_has_tensor_cores_for_f16_only),
     };
     return cmocka_run_group_tests(tests, NULL, NULL) != 0;
