@@ -4,6 +4,7 @@
 
 #include "autograd.h"
 #include "context.h"
+#include "conv.h"
 #include "device.h"
 #include "init.h"
 #include "module.h"

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "core/view.h"
+#include "core/window.h"
 
 #include <neuralforge/ops.h>
 
@@ -66,6 +67,8 @@ typedef union {
         int64_t start, step;
     } slice;
     int8_t axes[NF_MAX_DIMS]; /* of a permutation */
+    nfi_window window;
+    nfi_channel_norm channel_norm;
     nf_gelu_form gelu_form;
     double label_smoothing;
 } nfi_attrs;

@@ -1,0 +1,130 @@
+/* Batch norm and group norm. */
+#include "core/image.h"
+#include "engine/autocast.h"
+#include "ops/common.h"
+
+#include <float.h>
+
+enum { X, WEIGHT, BIAS, RESIDUAL, RUNNING_MEAN, RUNNING_VAR };
+enum { Y, STATS, NEW_MEAN, NEW_VAR };
+
+static bool check_running(nf_ctx *c, const nfi_plan *plan) {
+    const nfi_view *x = plan->in[X], *mean = plan->in[RUNNING_MEAN], *var = plan->in[RUNNING_VAR];
+    const char *op = plan->name;
+    if (!nfi_require(c, !mean == !var && (mean || !plan->request->attrs.channel_norm.eval), NF_ERR_ARGUMENT,
+                     "%s: %s is NULL; give both running statistics or, without NF_BATCH_NORM_EVAL, neither", op,
+                     mean ? "running_var" : "running_mean"))
+        return false;
+    return !mean ||
+           (nfi_check_vector(c, op, "running_mean", mean, x->dims[1]) &&
+            nfi_check_vector(c, op, "running_var", var, x->dims[1]) &&
+            nfi_require(c, mean->data != var->data || x->dims[1] == 0, NF_ERR_ARGUMENT,
+                        "%s: running_mean and running_var are the same memory; give each its own", op) &&
+            nfi_require(
+                c, mean->dtype == var->dtype && (mean->dtype == x->dtype || mean->dtype == nfi_compute_dtype(x->dtype)),
+                NF_ERR_DTYPE, "%s: x is %s, but the running statistics are %s and %s; make both %s", op,
+                nf_dtype_name(x->dtype), nf_dtype_name(mean->dtype), nf_dtype_name(var->dtype),
+                nf_dtype_name(nfi_compute_dtype(x->dtype))));
+}
+
+static bool plan_norm(nf_ctx *c, nfi_plan *plan) {
+    const nfi_channel_norm *norm = &plan->request->attrs.channel_norm;
+    const nfi_view *x = plan->in[X], *residual = plan->in[RESIDUAL];
+    const char *op = plan->name;
+    if (!nfi_check_vector(c, op, "weight", plan->in[WEIGHT], x->dims[1]) ||
+        !nfi_check_vector(c, op, "bias", plan->in[BIAS], x->dims[1]) ||
+        !nfi_require(c, !residual || nfi_view_same_shape(x, residual), NF_ERR_SHAPE,
+                     "%s: the residual is %s, but must have x's shape %s", op, NFI_SHAPE(residual), NFI_SHAPE(x)) ||
+        !nfi_check_range(c, op, "eps", norm->eps, 0, DBL_MAX) || !check_running(c, plan))
+        return false;
+    nf_dtype dtype = residual ? nfi_wider_float(x->dtype, residual->dtype) : x->dtype;
+    if (norm->groups)
+        dtype = nfi_autocast_dtype(c, NFI_AUTOCAST_FULL, dtype);
+    plan->out[Y] = nfi_channels_layout(x, dtype, norm->channels_last);
+    plan->out[STATS] = nfi_view_dense(NULL, nfi_compute_dtype(dtype),
+                                      NF_DIMS(NFI_STATS, (norm->groups ? x->dims[0] : 1) * x->dims[1]));
+    if (plan->request->into[NEW_MEAN] && nfi_view_numel(x) > 0) {
+        plan->out[NEW_MEAN] = *plan->in[RUNNING_MEAN];
+        plan->out[NEW_VAR] = *plan->in[RUNNING_VAR];
+    }
+    return true;
+}
+
+/* The kernel's outputs are in the order of the op's inputs. */
+static void norm_derivative(nf_ctx *c, nfi_gradients *g) {
+    const bool channels_last = g->attrs->channel_norm.channels_last;
+    nfi_view layouts[NFI_MAX_OUTPUTS] = {nfi_channels_layout(g->shape[X], g->shape[X]->dtype, channels_last)};
+    for (int i = WEIGHT; i <= BIAS; i++)
+        if (g->wanted[i])
+            layouts[i] = nfi_layout(g->shape[i], g->shape[i]->dtype);
+    if (g->out[Y])
+        layouts[RESIDUAL] = nfi_channels_layout(g->shape[X], g->out[Y]->view.dtype, channels_last);
+    nfi_request request = {.op = NFI_OP_CHANNEL_NORM_BACKWARD,
+                           .in = {g->dout[Y], g->in[X], g->out[STATS], g->out[Y]},
+                           .attrs = *g->attrs,
+                           .plan = nfi_plan_given,
+                           .extra = layouts,
+                           .into = {g->into[X], g->into[WEIGHT], g->into[BIAS]}};
+    nfi_apply(c, &request);
+    for (int i = X; i <= BIAS; i++)
+        g->din[i] = request.out[i];
+    g->din[RESIDUAL] = g->out[Y] ? request.out[RESIDUAL] : g->dout[Y];
+}
+
+static bool check_channels(nf_ctx *c, const char *op, const nf_tensor *x) {
+    return nfi_check_tensor(c, op, "x", x) &&
+           nfi_require(c, x->view.ndim >= 2, NF_ERR_SHAPE, "%s: x has the shape %s, but must be [batch, channels, ...]",
+                       op, NFI_SHAPE(&x->view));
+}
+
+static nf_tensor *normalise(nf_ctx *c, nfi_request *request) {
+    request->attrs.channel_norm.channels_last = nfi_prefers_channels_last(&request->in[X]->view);
+    request->plan = plan_norm;
+    request->derivative = norm_derivative;
+    request->hidden = 1U << STATS | 1U << NEW_MEAN | 1U << NEW_VAR;
+    return nfi_apply(c, request);
+}
+
+static bool check_statistic(nf_ctx *c, const char *op, const char *argument, const nf_tensor *t, bool written) {
+    return !t || (nfi_check_tensor(c, op, argument, t) &&
+                  nfi_require(c, !t->origin, NF_ERR_AUTOGRAD,
+                              "%s: %s needs gradients, which it cannot get; pass its nf_detach", op, argument) &&
+                  nfi_require(c, !written || !t->read_only, NF_ERR_READ_ONLY,
+                              "%s: %s is read-only, and cannot be updated; pass an nf_clone of it", op, argument));
+}
+
+nf_tensor *nf_batch_norm(nf_ctx *c, nf_tensor *x, nf_tensor *weight, nf_tensor *bias, double eps,
+                         const nf_batch_norm_opts *opts) {
+    const char *op = "batch_norm";
+    nf_batch_norm_opts o;
+    if (!check_channels(c, op, x) || !nfi_read_options(c, op, opts, &o, sizeof o))
+        return NULL;
+    const bool eval = o.flags & NF_BATCH_NORM_EVAL, relu = o.flags & NF_BATCH_NORM_RELU;
+    if (!nfi_check_flags(c, op, o.flags, NF_BATCH_NORM_EVAL | NF_BATCH_NORM_RELU) ||
+        !nfi_check_range(c, op, "momentum", o.momentum, 0, 1) ||
+        !check_statistic(c, op, "running_mean", o.running_mean, !eval) ||
+        !check_statistic(c, op, "running_var", o.running_var, !eval) ||
+        !nfi_require(c, eval || x->view.dims[0] * nfi_image_pixels(&x->view) != 1, NF_ERR_SHAPE,
+                     "%s: x %s has one value per channel, which has no variance; use a larger batch, or eval mode", op,
+                     NFI_SHAPE(&x->view)))
+        return NULL;
+    return normalise(
+        c,
+        &(nfi_request){.op = relu && o.residual ? NFI_OP_GATED_CHANNEL_NORM : NFI_OP_CHANNEL_NORM,
+                       .in = {x, weight, bias, o.residual, o.running_mean, o.running_var},
+                       .attrs.channel_norm = {.eps = eps, .momentum = o.momentum, .eval = eval, .relu = relu},
+                       .into = {[NEW_MEAN] = eval ? NULL : o.running_mean, [NEW_VAR] = eval ? NULL : o.running_var}});
+}
+
+nf_tensor *nf_group_norm(nf_ctx *c, nf_tensor *x, int64_t groups, nf_tensor *weight, nf_tensor *bias, double eps) {
+    const char *op = "group_norm";
+    if (!check_channels(c, op, x) ||
+        !nfi_require(c, groups > 0 && x->view.dims[1] % groups == 0, NF_ERR_SHAPE,
+                     "%s: groups is %" PRId64 ", but must be positive and divide the %" PRId64 " channels of x %s", op,
+                     groups, x->view.dims[1], NFI_SHAPE(&x->view)))
+        return NULL;
+    return normalise(c, &(nfi_request){.op = NFI_OP_CHANNEL_NORM,
+                                       .name = op,
+                                       .in = {x, weight, bias},
+                                       .attrs.channel_norm = {.eps = eps, .groups = groups}});
+}

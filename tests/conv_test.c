@@ -1,0 +1,66 @@
+/* Convolution in 1d and 2d and transposed, in both layouts. */
+#include "support/images.h"
+
+enum { X, WEIGHT, BIAS };
+enum { LAST = 1, TRANSPOSE = 2, NO_BIAS = 4, AUTOCAST = 8, FILLS_GPU = 16 };
+
+typedef struct {
+    const char *name;
+    int64_t x[4], out, window[2]; /* a window's height of 0 means 1d */
+    unsigned flags, dtypes;
+    nf_conv_opts opts;
+} conv_case;
+
+static const conv_case table[] = {
+    {"plain", {2, 3, 6, 5}, 4, {3, 2}, 0, NFI_FLOATS, {0}},
+    {"plain_last", {2, 8, 6, 5}, 16, {3, 3}, LAST, NFI_FLOATS, {.padding = {1, 1}}},
+    {"every_option", {2, 6, 9, 7}, 4, {2, 3}, 0, F32 | F64, {0, 2, {2, 1}, {1, 3}, {3, 2}, {0}}},
+    {"every_option_last", {2, 6, 9, 7}, 4, {2, 3}, LAST, BF16 | F64, {0, 2, {3, 2}, {2, 0}, {1, 2}, {0}}},
+    {"depthwise_last", {2, 8, 5, 5}, 8, {3, 3}, LAST | NO_BIAS, F16 | F32, {.groups = 8, .padding = {1, 1}}},
+    {"pointwise_last", {3, 8, 5, 4}, 16, {1, 1}, LAST, BF16 | F32, {.stride = {2, 2}}},
+    {"wide_padding", {1, 2, 3, 3}, 2, {1, 2}, 0, F32, {.padding = {2, 3}}},
+    {"line", {2, 4, 0, 11}, 6, {0, 3}, 0, F32 | F64, {0, 2, {2}, {2}, {2}, {0}}},
+    {"line_last", {2, 8, 0, 11}, 8, {0, 4}, LAST, BF16 | F32, {.padding = {1}}},
+    {"transposed", {2, 4, 3, 5}, 6, {3, 2}, TRANSPOSE, F32 | F64, {0, 2, {2, 3}, {1, 0}, {1, 2}, {1, 2}}},
+    {"transposed_last", {2, 8, 3, 5}, 8, {4, 4}, TRANSPOSE | LAST, BF16 | F32, {.stride = {2, 2}, .padding = {1, 1}}},
+    {"transposed_past_stride", {1, 2, 3, 4}, 3, {2, 2}, TRANSPOSE, F32 | F64, {0, 1, {1, 1}, {0}, {3, 2}, {2, 1}}},
+    {"digits_autocast", {5, 1, 28, 28}, 16, {5, 5}, LAST | AUTOCAST, BF16, {0}},
+    {"stem_last", {3, 3, 30, 30}, 16, {7, 7}, LAST | NO_BIAS, BF16, {.stride = {2, 2}, .padding = {3, 3}}},
+    {"deep", {7, 20, 12, 12}, 50, {5, 5}, 0, F32, {0}},
+    {"block_last", {16, 64, 28, 28}, 64, {3, 3}, LAST | NO_BIAS | FILLS_GPU, BF16 | F32, {.padding = {1, 1}}},
+};
+
+static nf_tensor *convolve(case_call *call) {
+    const conv_case *row = call->settings;
+    nf_conv_opts opts = row->opts;
+    opts.size = sizeof opts;
+    nf_tensor *x = as_image(call->c, call->in[X], row->flags & LAST);
+    if (row->flags & TRANSPOSE)
+        return nf_conv_transpose2d(call->c, x, call->in[WEIGHT], call->in[BIAS], &opts);
+    return (row->window[0] ? nf_conv2d : nf_conv1d)(call->c, x, call->in[WEIGHT], call->in[BIAS], &opts);
+}
+
+static void add_conv(const conv_case *row) {
+    const bool transposed = row->flags & TRANSPOSE, autocast = row->flags & AUTOCAST;
+    const int64_t groups = row->opts.groups ? row->opts.groups : 1;
+    const int64_t weight[] = {transposed ? row->x[1] : row->out, (transposed ? row->out : row->x[1]) / groups,
+                              row->window[0], row->window[1]};
+    /* The bias may be added to a result that has been rounded. Sums run over more than the rows of one input. */
+    op_case item = {.op = convolve,
+                    .in = {image_input("x", row->x, row->flags & LAST), image_input("weight", weight, false)},
+                    .settings = row,
+                    .dtypes = row->dtypes,
+                    .accuracy = {.forward = !(row->flags & NO_BIAS), .backward = autocast, .condition = 2, .terms = 1},
+                    .autocast = autocast,
+                    .gpu_only = row->flags & FILLS_GPU};
+    item.in[WEIGHT].wide = autocast;
+    if (!(row->flags & NO_BIAS))
+        item.in[BIAS] = (case_input){INPUT("bias", row->out), .wide = autocast};
+    add_case(&item, "%s", row->name);
+}
+
+int main(int argc, char **argv) {
+    for (int i = 0; i < NFI_COUNT(table); i++)
+        add_conv(&table[i]);
+    return run_cases(argc, argv);
+}
