@@ -7,6 +7,7 @@
 #include "scalar_math.cuh"
 
 using T = COMPUTE;
+using Offset = choose<is_same<INDEX, u32>, i32, i64>; // signed, since a flip reads backwards
 
 template <class In> constexpr bool is_coarse = is_half<In> || !is_present<In>;
 
@@ -27,6 +28,13 @@ template <class X> DEVICE X gelu_tanh_slope(X x) {
     return gelu_slope_for<choose<is_same<X, f32>, Result, X>, true>(x);
 }
 
+template <class X> DEVICE bool is_nan(X x) {
+    return x != x;
+}
+
+#define NFI_FORMULA template <class T> DEVICE
+#include "base/formulas.h"
+
 DEVICE T apply(T a, T b, T c, T p, T q) {
     return FORMULA;
 }
@@ -41,7 +49,7 @@ template <class In, int ACCESS, int N> struct Input {
     __device__ void load(const void *data, INDEX offset, INDEX step) {
 #pragma unroll
         for (int i = 0; i < PIECES; i++)
-            pieces[i] = fetch<In, PIECE>(data, offset + i * step);
+            pieces[i] = fetch<In, PIECE>(data, (Offset)(offset + i * step));
     }
 
     __device__ T operator[](int i) const {

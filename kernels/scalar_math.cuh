@@ -1,4 +1,4 @@
-// The functions that pointwise formulas may call, and cheaper forms of GELU for results that are rounded to a half.
+// Scalar functions that kernels share, and cheaper forms of GELU for results that are rounded to a half.
 #pragma once
 #include "types.cuh"
 

@@ -35,22 +35,117 @@ NF_API nf_tensor *nf_detach(nf_ctx *c, nf_tensor *x);
 /* A read-only view broadcast to dims, in which -1 keeps an axis's length. */
 NF_API nf_tensor *nf_expand(nf_ctx *c, nf_tensor *x, const int64_t *dims, int ndim);
 
-/* ---- Pointwise, with broadcasting ---- */
+/* Views, writable if x is. nf_squeeze drops the axis if its length is 1. nf_unsqueeze adds one, as that axis of the
+ * result. */
+NF_API nf_tensor *nf_squeeze(nf_ctx *c, nf_tensor *x, int axis);
+NF_API nf_tensor *nf_unsqueeze(nf_ctx *c, nf_tensor *x, int axis);
 
+/* Cuts x along axis into count views, writable if x is. lengths holds count values that add up to the axis's length;
+ * NULL means equal ones. On failure every part is NULL. */
+NF_API nf_status nf_split(nf_ctx *c, nf_tensor *x, int axis, const int64_t *lengths, int count, nf_tensor **parts);
+
+/* Join count >= 1 tensors into a row-major copy: along an axis that they have, or along a new one. */
+NF_API nf_tensor *nf_concat(nf_ctx *c, nf_tensor *const *tensors, int count, int axis);
+NF_API nf_tensor *nf_stack(nf_ctx *c, nf_tensor *const *tensors, int count, int axis);
+
+/* A copy with these axes, or NF_ALL_AXES, reversed. */
+NF_API nf_tensor *nf_flip(nf_ctx *c, nf_tensor *x, const int64_t *axes, int naxes);
+
+/* pads holds pairs (before, after), the first for the last axis, the next for the axis before it, and so on. A
+ * negative one crops. value is for NF_PAD_CONSTANT, and must otherwise be 0. */
+typedef int32_t nf_pad_mode;
+enum { NF_PAD_CONSTANT = 0, NF_PAD_REFLECT, NF_PAD_REPLICATE };
+NF_API nf_tensor *nf_pad(nf_ctx *c, nf_tensor *x, const int64_t *pads, int npads, nf_pad_mode mode, double value);
+
+/* Copies of the matrices in x's last two axes, with zeros above (tril) or below (triu) a diagonal. 0 is the main
+ * diagonal, and 1 the one above it. */
+NF_API nf_tensor *nf_tril(nf_ctx *c, nf_tensor *x, int64_t diagonal);
+NF_API nf_tensor *nf_triu(nf_ctx *c, nf_tensor *x, int64_t diagonal);
+
+/* ---- Pointwise, with broadcasting. With an integer tensor, a scalar must be a whole number that its dtype holds. */
+
+/* For floats and integers. */
 NF_API nf_tensor *nf_add(nf_ctx *c, nf_tensor *a, nf_tensor *b);
 NF_API nf_tensor *nf_sub(nf_ctx *c, nf_tensor *a, nf_tensor *b);
 NF_API nf_tensor *nf_mul(nf_ctx *c, nf_tensor *a, nf_tensor *b);
-NF_API nf_tensor *nf_div(nf_ctx *c, nf_tensor *a, nf_tensor *b); /* floats only */
-NF_API nf_tensor *nf_neg(nf_ctx *c, nf_tensor *x);
-NF_API nf_tensor *nf_relu(nf_ctx *c, nf_tensor *x);
-
-/* For an integer tensor, value must be a whole number that its dtype holds. */
+NF_API nf_tensor *nf_pow(nf_ctx *c, nf_tensor *a, nf_tensor *b);
 NF_API nf_tensor *nf_add_scalar(nf_ctx *c, nf_tensor *x, double value);
+NF_API nf_tensor *nf_sub_scalar(nf_ctx *c, nf_tensor *x, double value);
 NF_API nf_tensor *nf_mul_scalar(nf_ctx *c, nf_tensor *x, double value);
+NF_API nf_tensor *nf_pow_scalar(nf_ctx *c, nf_tensor *x, double value);  /* for integers, value >= 0 */
+NF_API nf_tensor *nf_rsub_scalar(nf_ctx *c, nf_tensor *x, double value); /* value - x */
+NF_API nf_tensor *nf_rpow_scalar(nf_ctx *c, nf_tensor *x, double value); /* value to the power x */
+NF_API nf_tensor *nf_neg(nf_ctx *c, nf_tensor *x);
+NF_API nf_tensor *nf_abs(nf_ctx *c, nf_tensor *x);
+NF_API nf_tensor *nf_sign(nf_ctx *c, nf_tensor *x); /* 0 for NaN */
+NF_API nf_tensor *nf_floor(nf_ctx *c, nf_tensor *x);
+NF_API nf_tensor *nf_ceil(nf_ctx *c, nf_tensor *x);
+NF_API nf_tensor *nf_round(nf_ctx *c, nf_tensor *x); /* halves go to the even neighbour */
+
+/* -INFINITY and INFINITY leave a side open, for integers too. If low > high, the result is high. */
+NF_API nf_tensor *nf_clamp(nf_ctx *c, nf_tensor *x, double low, double high);
+
+/* For any dtype. NaN wins, and a tie shares the gradient. */
+NF_API nf_tensor *nf_minimum(nf_ctx *c, nf_tensor *a, nf_tensor *b);
+NF_API nf_tensor *nf_maximum(nf_ctx *c, nf_tensor *a, nf_tensor *b);
+
+/* For floats only. */
+NF_API nf_tensor *nf_div(nf_ctx *c, nf_tensor *a, nf_tensor *b);
+NF_API nf_tensor *nf_div_scalar(nf_ctx *c, nf_tensor *x, double value);
+NF_API nf_tensor *nf_rdiv_scalar(nf_ctx *c, nf_tensor *x, double value); /* value / x */
+NF_API nf_tensor *nf_exp(nf_ctx *c, nf_tensor *x);
+NF_API nf_tensor *nf_log(nf_ctx *c, nf_tensor *x);
+NF_API nf_tensor *nf_log1p(nf_ctx *c, nf_tensor *x);
+NF_API nf_tensor *nf_sqrt(nf_ctx *c, nf_tensor *x);
+NF_API nf_tensor *nf_rsqrt(nf_ctx *c, nf_tensor *x);
+NF_API nf_tensor *nf_sin(nf_ctx *c, nf_tensor *x);
+NF_API nf_tensor *nf_cos(nf_ctx *c, nf_tensor *x);
+NF_API nf_tensor *nf_erf(nf_ctx *c, nf_tensor *x);
+
+/* These take any dtype, and give NF_BOOL. A scalar is first rounded to x's dtype. The logical ops take all but 0 as
+ * true. */
+NF_API nf_tensor *nf_eq(nf_ctx *c, nf_tensor *a, nf_tensor *b);
+NF_API nf_tensor *nf_ne(nf_ctx *c, nf_tensor *a, nf_tensor *b);
+NF_API nf_tensor *nf_lt(nf_ctx *c, nf_tensor *a, nf_tensor *b);
+NF_API nf_tensor *nf_le(nf_ctx *c, nf_tensor *a, nf_tensor *b);
+NF_API nf_tensor *nf_gt(nf_ctx *c, nf_tensor *a, nf_tensor *b);
+NF_API nf_tensor *nf_ge(nf_ctx *c, nf_tensor *a, nf_tensor *b);
+NF_API nf_tensor *nf_eq_scalar(nf_ctx *c, nf_tensor *x, double value);
+NF_API nf_tensor *nf_ne_scalar(nf_ctx *c, nf_tensor *x, double value);
+NF_API nf_tensor *nf_lt_scalar(nf_ctx *c, nf_tensor *x, double value);
+NF_API nf_tensor *nf_le_scalar(nf_ctx *c, nf_tensor *x, double value);
+NF_API nf_tensor *nf_gt_scalar(nf_ctx *c, nf_tensor *x, double value);
+NF_API nf_tensor *nf_ge_scalar(nf_ctx *c, nf_tensor *x, double value);
+NF_API nf_tensor *nf_logical_and(nf_ctx *c, nf_tensor *a, nf_tensor *b);
+NF_API nf_tensor *nf_logical_or(nf_ctx *c, nf_tensor *a, nf_tensor *b);
+NF_API nf_tensor *nf_logical_xor(nf_ctx *c, nf_tensor *a, nf_tensor *b);
+NF_API nf_tensor *nf_logical_not(nf_ctx *c, nf_tensor *x);
+NF_API nf_tensor *nf_isnan(nf_ctx *c, nf_tensor *x);
+NF_API nf_tensor *nf_isfinite(nf_ctx *c, nf_tensor *x);
+
+/* condition ? a : b, and mask ? value : x, for any dtype. condition and mask are NF_BOOL. */
+NF_API nf_tensor *nf_where(nf_ctx *c, nf_tensor *condition, nf_tensor *a, nf_tensor *b);
+NF_API nf_tensor *nf_masked_fill(nf_ctx *c, nf_tensor *x, nf_tensor *mask, double value);
+
+/* ---- Activations, for floats. nf_relu takes integers too. ---- */
+
+NF_API nf_tensor *nf_relu(nf_ctx *c, nf_tensor *x);
+NF_API nf_tensor *nf_sigmoid(nf_ctx *c, nf_tensor *x);
+NF_API nf_tensor *nf_tanh(nf_ctx *c, nf_tensor *x);
+NF_API nf_tensor *nf_silu(nf_ctx *c, nf_tensor *x);
+NF_API nf_tensor *nf_mish(nf_ctx *c, nf_tensor *x);
+NF_API nf_tensor *nf_leaky_relu(nf_ctx *c, nf_tensor *x, double negative_slope);
+
+/* log(1 + exp(beta x)) / beta, or x where beta x > threshold. PyTorch's defaults are 1 and 20. */
+NF_API nf_tensor *nf_softplus(nf_ctx *c, nf_tensor *x, double beta, double threshold);
 
 typedef int32_t nf_gelu_form;
 enum { NF_GELU_ERF = 0, NF_GELU_TANH };
 NF_API nf_tensor *nf_gelu(nf_ctx *c, nf_tensor *x, nf_gelu_form form);
+
+/* silu(gate) * up and gelu(gate) * up, each in one kernel. The two may be the nf_split halves of one projection. */
+NF_API nf_tensor *nf_swiglu(nf_ctx *c, nf_tensor *gate, nf_tensor *up);
+NF_API nf_tensor *nf_geglu(nf_ctx *c, nf_tensor *gate, nf_tensor *up, nf_gelu_form form);
 
 /* ---- Reductions. Pass NF_DIMS(...) or NF_ALL_AXES; an empty list of axes is an error. ---- */
 
@@ -118,9 +213,10 @@ NF_API nf_tensor *nf_attention(nf_ctx *c, nf_tensor *q, nf_tensor *k, nf_tensor 
 
 enum { NF_IGNORE_INDEX = -100 };
 
-/* How a loss combines its terms. */
+/* How a loss combines its terms. NF_REDUCE_BATCH_MEAN divides their sum by the length of the first axis, and is for
+ * nf_kl_div alone. */
 typedef int32_t nf_reduction;
-enum { NF_REDUCE_MEAN = 0, NF_REDUCE_SUM, NF_REDUCE_NONE };
+enum { NF_REDUCE_MEAN = 0, NF_REDUCE_SUM, NF_REDUCE_NONE, NF_REDUCE_BATCH_MEAN };
 
 typedef struct nf_cross_entropy_opts {
     uint32_t size; /* sizeof(nf_cross_entropy_opts) */
@@ -131,5 +227,20 @@ typedef struct nf_cross_entropy_opts {
 /* logits is [..., classes], and targets is NF_I32 or NF_I64 [...]. The result is NF_F32 (NF_F64 for f64 logits). With
  * no options it is the mean over the targets that are not NF_IGNORE_INDEX, or 0 if all are. */
 NF_API nf_tensor *nf_cross_entropy(nf_ctx *c, nf_tensor *logits, nf_tensor *targets, const nf_cross_entropy_opts *opts);
+
+/* In the losses below, the input and the target are floats of one shape, and both receive gradients. */
+NF_API nf_tensor *nf_mse_loss(nf_ctx *c, nf_tensor *input, nf_tensor *target, nf_reduction reduction);
+NF_API nf_tensor *nf_l1_loss(nf_ctx *c, nf_tensor *input, nf_tensor *target, nf_reduction reduction);
+
+/* Quadratic for errors up to delta > 0, and linear beyond. */
+NF_API nf_tensor *nf_huber_loss(nf_ctx *c, nf_tensor *input, nf_tensor *target, double delta, nf_reduction reduction);
+
+/* weight scales each term, and pos_weight its positive part. Both are nullable, and broadcast to the logits. */
+NF_API nf_tensor *nf_binary_cross_entropy_with_logits(nf_ctx *c, nf_tensor *logits, nf_tensor *target,
+                                                      nf_tensor *weight, nf_tensor *pos_weight, nf_reduction reduction);
+
+/* target (log(target) - input): input holds log-probabilities, and so does target with NF_KL_LOG_TARGET. */
+enum { NF_KL_LOG_TARGET = 1 };
+NF_API nf_tensor *nf_kl_div(nf_ctx *c, nf_tensor *input, nf_tensor *target, uint32_t flags, nf_reduction reduction);
 
 #endif

@@ -7,6 +7,14 @@
 
 /* For an integer dtype, value must be a whole number that the dtype holds. */
 NF_API nf_tensor *nf_full(nf_ctx *c, nf_dtype dtype, const int64_t *dims, int ndim, double value);
+NF_API nf_tensor *nf_zeros(nf_ctx *c, nf_dtype dtype, const int64_t *dims, int ndim);
+NF_API nf_tensor *nf_ones(nf_ctx *c, nf_dtype dtype, const int64_t *dims, int ndim);
+
+/* A matrix with ones on its diagonal and zeros elsewhere. */
+NF_API nf_tensor *nf_eye(nf_ctx *c, nf_dtype dtype, int64_t rows, int64_t columns);
+
+/* count evenly spaced values from start to stop, both included. An integer dtype truncates those in between. */
+NF_API nf_tensor *nf_linspace(nf_ctx *c, nf_dtype dtype, double start, double stop, int64_t count);
 
 /* start, start + step, ... up to but not including stop. */
 NF_API nf_tensor *nf_arange(nf_ctx *c, nf_dtype dtype, double start, double stop, double step);

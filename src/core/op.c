@@ -3,14 +3,14 @@
 #include <inttypes.h>
 
 const nfi_op_info nfi_ops[NFI_OP_COUNT] = {
-#define NFI_POINTWISE(id, label, inputs, set, saved, expression) \
-    [NFI_OP_##id] = {.name = (label),                            \
-                     .required = (1U << (inputs)) - 1,           \
-                     .typed = (1U << (inputs)) - 1,              \
-                     .dtypes = NFI_##set,                        \
-                     .saves = (saved),                           \
-                     .autocast = NFI_AUTOCAST_MIXED,             \
-                     .formula = #expression,                     \
+#define NFI_POINTWISE(id, label, inputs, set, saved, expression)         \
+    [NFI_OP_##id] = {.name = (label),                                    \
+                     .required = (1U << (inputs)) - 1,                   \
+                     .typed = ((1U << (inputs)) - 1) >> (NFI_##set & 1), \
+                     .dtypes = NFI_##set,                                \
+                     .saves = (saved),                                   \
+                     .autocast = NFI_AUTOCAST_MIXED,                     \
+                     .formula = #expression,                             \
                      .arity = (inputs)},
 #include "core/pointwise.def"
 #undef NFI_POINTWISE

@@ -1,19 +1,13 @@
 /* Pointwise ops, a chunk at a time: load into the compute dtype, apply the formula, store. */
 #include "cpu/elements.h"
-#include "cpu/ops.h"
+#include "cpu/formulas.h"
 #include "cpu/parallel.h"
-#include "cpu/scalar_math.h"
-#include "cpu/simd.h"
-
-#define NFI_TEMPLATE "cpu/pointwise.inc"
-#define NFI_TEMPLATE_I64
-#include "cpu/each_type.inc"
 
 void nfi_cpu_apply(const nfi_formula *formula, nf_dtype wide) {
     if (wide == NF_I64)
-        apply_i64(formula);
+        nfi_cpu_apply_i64(formula);
     else
-        NFI_FOR_FLOAT(apply, wide)(formula);
+        NFI_FOR_FLOAT(nfi_cpu_apply, wide)(formula);
 }
 
 typedef struct {

@@ -1,6 +1,15 @@
-/* One loop for each formula of core/pointwise.def, computing in T. */
+/* One loop for each formula of core/pointwise.def, computing in T, whose dtype is T_DTYPE. APPLY names the function.
+ * cpu/scalar_math.h, which has a T of its own, must have been included before T was defined. */
+#include "cpu/elements.h"
+#include "cpu/formulas.h"
+#include "cpu/simd.h"
 
-NFI_VECTORISED static void TYPED(apply)(const nfi_formula *formula) {
+#define is_nan(x) isnan((double)(x))
+#define rsqrt(x) (1 / sqrt(x))
+#define NFI_FORMULA NFI_INLINE
+#include "base/formulas.h"
+
+APPLY(const nfi_formula *formula) {
     const T *first = formula->in[0], *second = formula->in[1], *third = formula->in[2];
     const T p = T_DTYPE == NF_I64 ? (T)nfi_f64_to_i64(formula->p) : (T)formula->p;
     const T q = T_DTYPE == NF_I64 ? (T)nfi_f64_to_i64(formula->q) : (T)formula->q;

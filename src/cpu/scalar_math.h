@@ -1,4 +1,4 @@
-/* The functions that the formulas of core/pointwise.def may call. Those on double use libm, for the oracle's sake.
+/* Scalar functions that the CPU's ops share. Those on double use libm, for the oracle's sake.
  * Those on float are within a few units in the last place, and have no branch or call, so loops of them vectorise. */
 #ifndef NFI_CPU_SCALAR_MATH_H
 #define NFI_CPU_SCALAR_MATH_H
@@ -7,15 +7,26 @@
 
 #include <math.h>
 
-/* exp(x) for x up to 88. A result that would be subnormal is 0, which also spares later products a slow path. */
-NFI_INLINE float decay_f32(float x) {
-    const float rounder = 0x1.8p23f, ln2_high = 0x1.62e4p-1f, ln2_low = (float)(M_LN2 - 0x1.62e4p-1);
-    const float shifted = x * (float)M_LOG2E + rounder; /* its low bits hold n, the nearest power of two */
-    const float n = shifted - rounder, r = x - n * ln2_high - n * ln2_low;
+/* For x of moderate size, exp(x) is exp_fraction(x) * 2^exp_power(x). Adding NFI_ROUNDER leaves a float's nearest whole
+ * number in the low bits. */
+#define NFI_ROUNDER 0x1.8p23f
+
+NFI_INLINE uint32_t exp_power(float x) {
+    return nfi_f32_bits(x * (float)M_LOG2E + NFI_ROUNDER) - nfi_f32_bits(NFI_ROUNDER);
+}
+
+NFI_INLINE float exp_fraction(float x) {
+    const float ln2_high = 0x1.62e4p-1f, ln2_low = (float)(M_LN2 - 0x1.62e4p-1);
+    const float n = (float)(int32_t)exp_power(x), r = x - n * ln2_high - n * ln2_low;
     /* A least-squares fit of (exp(r) - 1 - r) / r^2 for |r| <= ln(2) / 2. */
     const float tail = (((0.00138938351f * r + 0.0083631475f) * r + 0.0416669431f) * r + 0.166665773f) * r + 0.5f;
-    const float power = nfi_f32_from_bits((nfi_f32_bits(shifted) + 127) << 23);
-    return x < -87.0f ? 0 : ((tail * r + 1) * r + 1) * power;
+    return (tail * r + 1) * r + 1;
+}
+
+/* exp(x) for x up to 88. A result that would be subnormal is 0, which also spares later products a slow path. */
+NFI_INLINE float decay_f32(float x) {
+    const float result = exp_fraction(x) * nfi_f32_from_bits((exp_power(x) + 127) << 23);
+    return x < -87.0f ? 0 : result;
 }
 
 NFI_INLINE double decay_f64(double x) {

@@ -2,6 +2,8 @@
 
 #include "partials_params.h"
 
+#include <stdlib.h>
+
 _Static_assert((int)NFI_AXES_RANK == (int)NF_MAX_DIMS && (int)NFI_AXES_OPERANDS == (int)NFI_LOOP_VIEWS,
                "a nest of axes holds any loop");
 
@@ -67,7 +69,7 @@ bool nfi_loop_is_small(const nfi_loop *loop, int views) {
         int64_t elements = 1, last_offset = 0;
         for (int axis = 0; axis < loop->ndim; axis++) {
             elements *= loop->dims[axis];
-            last_offset += (loop->dims[axis] - 1) * loop->strides[i][axis];
+            last_offset += (loop->dims[axis] - 1) * llabs(loop->strides[i][axis]);
         }
         if (elements > INT32_MAX || last_offset > INT32_MAX)
             return false;

@@ -8,7 +8,8 @@
 #include <inttypes.h>
 #include <neuralforge/neuralforge.h>
 
-/* Runs a pointwise op, with broadcasting. The request needs only its op, inputs, scalars and derivative. */
+/* Runs a pointwise op, with broadcasting. The request needs only its op, inputs, scalars and derivative. Its
+ * `extra`, if set, points to the dtype of the result. */
 nf_tensor *nfi_pointwise(nf_ctx *c, nfi_request request);
 
 /* a / count, or 0 where count is 0. No gradient goes to count. */
@@ -18,6 +19,9 @@ bool nfi_check_gelu_form(nf_ctx *c, const char *op, nf_gelu_form form);
 
 /* Gives an op's own row-major result its final shape. Unlike nf_reshape, it leaves the result writable. */
 nf_tensor *nfi_shape_result(nf_ctx *c, nf_tensor *result, const int64_t *dims, int ndim);
+
+/* Gives, counted from the front, the place of an axis that is to be added to the view. */
+bool nfi_check_new_axis(nf_ctx *c, const char *op, const nfi_view *view, int axis, int *index);
 
 /* The key of the generator's next draw. */
 nf_tensor *nfi_next_random_key(nf_ctx *c);

@@ -84,6 +84,39 @@ nf_tensor *nfi_shape_result(nf_ctx *c, nf_tensor *result, const int64_t *dims, i
     return nfi_apply_view(c, result, &view, reshape_derivative, NULL);
 }
 
+nf_tensor *nf_squeeze(nf_ctx *c, nf_tensor *x, int axis) {
+    if (!nfi_check_tensor(c, "squeeze", "x", x) || !nfi_check_axis(c, "squeeze", &x->view, axis, &axis))
+        return NULL;
+    nfi_view view = x->view;
+    if (view.ndim > 0 && view.dims[axis] == 1) {
+        view.ndim--;
+        for (int i = axis; i < view.ndim; i++)
+            nfi_view_transpose(&view, i, i + 1);
+    }
+    return nfi_apply_view(c, x, &view, reshape_derivative, NULL);
+}
+
+bool nfi_check_new_axis(nf_ctx *c, const char *op, const nfi_view *view, int axis, int *index) {
+    const int rank = view->ndim + 1;
+    *index = axis < 0 ? axis + rank : axis;
+    return nfi_require(c, rank <= NF_MAX_DIMS, NF_ERR_SHAPE, "%s: the shape %s has %d axes, and can have no more", op,
+                       NFI_SHAPE(view), NF_MAX_DIMS) &&
+           nfi_require(c, *index >= 0 && *index < rank, NF_ERR_SHAPE,
+                       "%s: axis %d is no place for a new axis in the shape %s; use %d to %d", op, axis,
+                       NFI_SHAPE(view), -rank, rank - 1);
+}
+
+nf_tensor *nf_unsqueeze(nf_ctx *c, nf_tensor *x, int axis) {
+    if (!nfi_check_tensor(c, "unsqueeze", "x", x) || !nfi_check_new_axis(c, "unsqueeze", &x->view, axis, &axis))
+        return NULL;
+    nfi_view view = x->view;
+    view.dims[view.ndim] = 1;
+    view.strides[view.ndim] = axis < view.ndim ? view.dims[axis] * view.strides[axis] : 1;
+    for (int i = view.ndim++; i > axis; i--)
+        nfi_view_transpose(&view, i, i - 1);
+    return nfi_apply_view(c, x, &view, reshape_derivative, NULL);
+}
+
 static void permute_derivative(nf_ctx *c, nfi_gradients *g) {
     int64_t inverse[NF_MAX_DIMS];
     for (int i = 0; i < g->shape[0]->ndim; i++)
@@ -142,6 +175,40 @@ nf_tensor *nf_slice(nf_ctx *c, nf_tensor *x, int axis, int64_t start, int64_t st
     stop = clamp_bound(stop, view.dims[axis]);
     nfi_view_slice(&view, axis, start, nfi_ceil_div(nfi_max(stop - start, 0), step), step);
     return nfi_apply_view(c, x, &view, slice_derivative, &(nfi_attrs){.slice = {axis, start, step}});
+}
+
+static bool check_lengths(nf_ctx *c, const nfi_view *x, int axis, const int64_t *lengths, int count) {
+    int64_t left = x->dims[axis];
+    if (!lengths)
+        return nfi_require(c, left % count == 0, NF_ERR_SHAPE,
+                           "split: axis %d of the shape %s has no %d equal parts; give their lengths", axis,
+                           NFI_SHAPE(x), count);
+    for (int i = 0; i < count; left -= lengths[i++])
+        if (!nfi_require(c, lengths[i] >= 0 && lengths[i] <= left && (i < count - 1 || lengths[i] == left),
+                         NF_ERR_SHAPE,
+                         "split: part %d has the length %" PRId64 ", where %" PRId64
+                         " are left of axis %d of the shape %s; the lengths must add up to the axis's",
+                         i, lengths[i], left, axis, NFI_SHAPE(x)))
+            return false;
+    return true;
+}
+
+nf_status nf_split(nf_ctx *c, nf_tensor *x, int axis, const int64_t *lengths, int count, nf_tensor **parts) {
+    const char *op = "split";
+    if (nfi_check_tensor(c, op, "x", x) && nfi_check_pointer(c, op, "parts", parts) &&
+        nfi_require(c, count > 0, NF_ERR_ARGUMENT, "%s: count is %d, but must be positive", op, count) &&
+        nfi_require(c, x->view.ndim > 0, NF_ERR_SHAPE, "%s: a scalar, of shape [], has no axis to split", op) &&
+        nfi_check_axis(c, op, &x->view, axis, &axis) && check_lengths(c, &x->view, axis, lengths, count)) {
+        int64_t start = 0;
+        for (int i = 0; i < count; i++) {
+            const int64_t stop = start + (lengths ? lengths[i] : x->view.dims[axis] / count);
+            parts[i] = nf_slice(c, x, axis, start, stop, 1);
+            start = stop;
+        }
+    }
+    for (int i = 0; parts && !nfi_healthy(c) && i < count; i++)
+        parts[i] = NULL;
+    return nf_check(c);
 }
 
 static void expand_derivative(nf_ctx *c, nfi_gradients *g) {
