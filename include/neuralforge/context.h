@@ -30,8 +30,8 @@ NF_API nf_status nf_sync(nf_ctx *c);
 /* The text of the sticky error, or "". Valid until the error is cleared. */
 NF_API const char *nf_error_message(const nf_ctx *c);
 
-/* Makes the context usable again. Fails, and leaves an error in place, after a failed nf_ctx_new and after
- * NF_ERR_DEVICE_LOST. */
+/* Makes the context usable again. Fails, and leaves an error in place, after a failed nf_ctx_new, after
+ * NF_ERR_DEVICE_LOST, and until a capture has been ended. */
 NF_API nf_status nf_clear_error(nf_ctx *c);
 
 /* A returned tensor belongs to the context's innermost scope. A root scope lasts as long as the context. */

@@ -6,6 +6,7 @@
 #include "context.h"
 #include "conv.h"
 #include "device.h"
+#include "graph.h"
 #include "init.h"
 #include "module.h"
 #include "nn.h"

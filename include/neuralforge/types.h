@@ -28,18 +28,19 @@ typedef struct nf_tensor nf_tensor;
 typedef int32_t nf_status;
 enum {
     NF_OK = 0,
-    NF_ERR_ARGUMENT = 1,    /* a NULL, an unknown flag or a value out of range */
-    NF_ERR_SHAPE = 2,       /* shapes, axes or byte counts that do not fit */
-    NF_ERR_DTYPE = 3,       /* a dtype that the op does not take, or two that differ */
-    NF_ERR_DEVICE = 4,      /* a tensor on another device than the context's */
-    NF_ERR_INDEX = 5,       /* a bad value inside a tensor of indices, targets or lengths */
-    NF_ERR_MEMORY = 6,      /* out of host or device memory */
-    NF_ERR_READ_ONLY = 7,   /* a write to a tensor that cannot be written */
-    NF_ERR_AUTOGRAD = 8,    /* a graph that is spent, changed or absent */
-    NF_ERR_UNAVAILABLE = 9, /* no such device, or its driver or a library is missing */
-    NF_ERR_COMPILE = 10,    /* a kernel did not compile */
-    NF_ERR_BACKEND = 11,    /* the driver or a vendor library refused a call */
-    NF_ERR_DEVICE_LOST = 12 /* the GPU is unusable until the process restarts */
+    NF_ERR_ARGUMENT = 1,     /* a NULL, an unknown flag or a value out of range */
+    NF_ERR_SHAPE = 2,        /* shapes, axes or byte counts that do not fit */
+    NF_ERR_DTYPE = 3,        /* a dtype that the op does not take, or two that differ */
+    NF_ERR_DEVICE = 4,       /* a tensor on another device than the context's */
+    NF_ERR_INDEX = 5,        /* a bad value inside a tensor of indices, targets or lengths */
+    NF_ERR_MEMORY = 6,       /* out of host or device memory */
+    NF_ERR_READ_ONLY = 7,    /* a write to a tensor that cannot be written */
+    NF_ERR_AUTOGRAD = 8,     /* a graph that is spent, changed or absent */
+    NF_ERR_UNAVAILABLE = 9,  /* no such device, or its driver or a library is missing */
+    NF_ERR_COMPILE = 10,     /* a kernel did not compile */
+    NF_ERR_BACKEND = 11,     /* the driver or a vendor library refused a call */
+    NF_ERR_DEVICE_LOST = 12, /* the GPU is unusable until the process restarts */
+    NF_ERR_CAPTURE = 13,     /* a call that a capture does not allow, or a graph used out of turn */
 };
 
 typedef int32_t nf_dtype;

@@ -22,8 +22,9 @@ struct nfi_queue {
     nfi_device *device;
     struct nfi_track *track; /* the profiler's; NULL when it is off */
 
-    atomic_int references; /* kept by the core */
-    atomic_bool retired;   /* its context is gone, and its work is done */
+    atomic_int references;   /* kept by the core */
+    atomic_bool retired;     /* its context is gone, and its work is done */
+    struct nfi_arena *arena; /* serves new storage and scratch while a graph is being made */
 };
 
 /* queue_free, free, order and event_free may be called from any thread at any time, even while the queue's context is
@@ -61,6 +62,12 @@ struct nfi_backend {
     nf_status (*event_elapsed)(nfi_device *device, void *start, void *end, double *ms, nfi_error *error);
 
     nf_status (*run)(const nfi_call *call);
+
+    /* Makes one launchable unit of count > 0 calls, and runs none of them. graph_free may be called from any thread.
+     * All three are NULL for a backend on which the calls are simply run again. */
+    void *(*graph_new)(nfi_queue *queue, nfi_call *const *calls, size_t count, nfi_error *error);
+    nf_status (*graph_launch)(nfi_queue *queue, void *graph, nfi_error *error);
+    void (*graph_free)(nfi_queue *queue, void *graph);
 };
 
 extern const nfi_backend nfi_cpu_backend;

@@ -36,6 +36,12 @@ bool nfi_check_dtype(nf_ctx *c, const char *op, const char *argument, nf_dtype d
     return false;
 }
 
+bool nfi_check_eager(nf_ctx *c, const char *op) {
+    return nfi_healthy(c) &&
+           nfi_require(c, !c->capture, NF_ERR_CAPTURE,
+                       "%s cannot be captured; do it before nf_capture_begin, or between launches of the graph", op);
+}
+
 bool nfi_check_list(nf_ctx *c, const char *op, const int64_t *values, int count) {
     return nfi_require(c, count >= 0 && count <= NF_MAX_DIMS, NF_ERR_SHAPE, "%s: %d axes; a tensor has 0 to %d", op,
                        count, NF_MAX_DIMS) &&

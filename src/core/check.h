@@ -13,6 +13,9 @@ bool nfi_check_tensor(nf_ctx *c, const char *op, const char *argument, const nf_
 /* dtype is in the set. */
 bool nfi_check_dtype(nf_ctx *c, const char *op, const char *argument, nf_dtype dtype, unsigned set);
 
+/* The context is healthy and not capturing, as it must be for whatever involves the host. */
+bool nfi_check_eager(nf_ctx *c, const char *op);
+
 /* A list of 0 to NF_MAX_DIMS values. */
 bool nfi_check_list(nf_ctx *c, const char *op, const int64_t *values, int count);
 

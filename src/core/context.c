@@ -1,6 +1,7 @@
 #include "core/context.h"
 
 #include "base/log.h"
+#include "core/check.h"
 #include "profile/hooks.h"
 
 #include <ctype.h>
@@ -88,6 +89,8 @@ nf_ctx *nf_ctx_new(const char *device) {
 void nf_ctx_free(nf_ctx *c) {
     while (c) {
         nfi_profile_close(c);
+        if (c->capture)
+            c->abandon_capture(c);
         nfi_free_scopes(c);
         nf_release(c->generator);
         if (c->queue) {
@@ -111,7 +114,7 @@ nf_status nf_check(const nf_ctx *c) {
 }
 
 nf_status nf_sync(nf_ctx *c) {
-    if (c && c->queue)
+    if (c && c->queue && (!c->capture || nfi_check_eager(c, "sync")))
         nfi_queue_sync(c->queue, &c->error);
     return nf_check(c);
 }
@@ -121,7 +124,7 @@ const char *nf_error_message(const nf_ctx *c) {
 }
 
 nf_status nf_clear_error(nf_ctx *c) {
-    if (!c || !c->queue || c->error.status == NF_OK || c->error.status == NF_ERR_DEVICE_LOST)
+    if (!c || !c->queue || c->capture || c->error.status == NF_OK || c->error.status == NF_ERR_DEVICE_LOST)
         return nf_check(c);
     c->error.status = NF_OK;
     c->error.message[0] = '\0';

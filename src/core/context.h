@@ -4,6 +4,8 @@
 
 #include "core/tensor.h"
 
+#include <neuralforge/graph.h>
+
 typedef struct {
     nf_scope id;
     size_t first; /* the first of the context's tensors that it owns */
@@ -23,6 +25,9 @@ struct nf_ctx {
     nf_dtype autocast;
 
     struct nfi_range *range; /* the innermost of the profiler's named ranges */
+
+    nf_graph *capture; /* takes the context's work instead of the queue, or is NULL */
+    void (*abandon_capture)(nf_ctx *c);
 
     nf_tensor *generator; /* its random key, on the device; made on first use */
     nf_ctx *source;       /* reads another device's tensors for nf_to_device; made on first use */

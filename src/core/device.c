@@ -64,14 +64,15 @@ static bool check_event(nf_ctx *c, const char *op, const char *argument, const n
 }
 
 nf_status nf_event_record(nf_ctx *c, nf_event *event) {
-    if (check_event(c, "event_record", "the event", event))
+    if (check_event(c, "event_record", "the event", event) && nfi_check_eager(c, "event_record"))
         event->recorded = event->device->backend->event_record(c->queue, event->handle, &c->error) == NF_OK;
     return nf_check(c);
 }
 
 nf_status nf_event_elapsed(nf_ctx *c, nf_event *start, nf_event *end, double *ms) {
     const char *op = "event_elapsed";
-    if (check_event(c, op, "start", start) && check_event(c, op, "end", end) && nfi_check_pointer(c, op, "ms", ms) &&
+    if (nfi_check_eager(c, op) && check_event(c, op, "start", start) && check_event(c, op, "end", end) &&
+        nfi_check_pointer(c, op, "ms", ms) &&
         nfi_require(c, start->recorded && end->recorded, NF_ERR_ARGUMENT,
                     "%s: %s was never recorded; call nf_event_record first", op, start->recorded ? "end" : "start"))
         start->device->backend->event_elapsed(start->device, start->handle, end->handle, ms, &c->error);

@@ -7,8 +7,13 @@ void *nfi_scratch_alloc(nfi_scratch *scratch, size_t bytes) {
         return NULL;
     }
     bytes = bytes ? bytes : 1;
-    void *data = nfi_queue_alloc(call->queue, bytes, call->error);
+    nfi_arena *arena = call->queue->arena;
+    nfi_piece *piece = arena ? nfi_arena_take(arena, bytes, NULL, call->error) : NULL;
+    if (arena && !piece)
+        return NULL;
+    void *data = piece ? nfi_piece_data(piece) : nfi_queue_alloc(call->queue, bytes, call->error);
     if (data) {
+        scratch->blocks[scratch->count].piece = piece;
         scratch->blocks[scratch->count].data = data;
         scratch->blocks[scratch->count++].bytes = bytes;
     }
@@ -32,8 +37,11 @@ nf_status nfi_scratch_copy(nfi_scratch *scratch, const nfi_view *src, nf_dtype d
 void nfi_scratch_free(nfi_scratch *scratch) {
     while (scratch->count > 0) {
         scratch->count--;
-        nfi_queue_dealloc(scratch->call->queue, scratch->blocks[scratch->count].data,
-                          scratch->blocks[scratch->count].bytes);
+        if (scratch->blocks[scratch->count].piece)
+            nfi_arena_give_back(scratch->blocks[scratch->count].piece);
+        else
+            nfi_queue_dealloc(scratch->call->queue, scratch->blocks[scratch->count].data,
+                              scratch->blocks[scratch->count].bytes);
     }
 }
 

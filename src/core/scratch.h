@@ -3,7 +3,7 @@
 #ifndef NFI_CORE_SCRATCH_H
 #define NFI_CORE_SCRATCH_H
 
-#include "core/backend.h"
+#include "core/arena.h"
 
 enum { NFI_SCRATCH_BLOCKS = 16 };
 
@@ -13,6 +13,7 @@ typedef struct {
     struct {
         void *data;
         size_t bytes;
+        nfi_piece *piece; /* holds `data`, if the call is going into a graph */
     } blocks[NFI_SCRATCH_BLOCKS];
 } nfi_scratch;
 

@@ -5,6 +5,14 @@
 
 #include <stdlib.h>
 
+static void *allocate(nfi_storage *storage, nfi_queue *queue, nfi_error *error) {
+    if (!queue->arena)
+        return nfi_queue_alloc(queue, storage->bytes, error);
+    storage->unwritten = true;
+    storage->piece = nfi_arena_take(queue->arena, storage->bytes, storage, error);
+    return storage->piece ? nfi_piece_data(storage->piece) : NULL;
+}
+
 nfi_storage *nfi_storage_new(nfi_queue *queue, size_t bytes, nfi_error *error) {
     nfi_storage *storage = malloc(sizeof *storage);
     if (!storage) {
@@ -13,7 +21,7 @@ nfi_storage *nfi_storage_new(nfi_queue *queue, size_t bytes, nfi_error *error) {
     }
     *storage = (nfi_storage){.references = 1, .bytes = bytes, .lock = PTHREAD_MUTEX_INITIALIZER};
     if (bytes > 0) {
-        storage->data = nfi_queue_alloc(queue, bytes, error);
+        storage->data = allocate(storage, queue, error);
         if (!storage->data) {
             free(storage);
             return NULL;
@@ -40,7 +48,9 @@ void nfi_storage_release(nfi_storage *storage) {
         idle &= follow(storage->home, storage->users[i], NULL) == NF_OK;
         nfi_queue_release(storage->users[i]);
     }
-    if (idle) /* otherwise a leak is better than handing out memory that another queue still reads */
+    if (storage->piece)
+        nfi_arena_give_back(storage->piece);
+    else if (idle) /* otherwise a leak is better than handing out memory that another queue still reads */
         nfi_queue_dealloc(storage->home, storage->data, storage->bytes);
     nfi_queue_release(storage->home);
     pthread_mutex_destroy(&storage->lock);
@@ -113,14 +123,28 @@ static nf_status pay_zeros(nfi_storage *storage, nfi_queue *queue, nfi_error *er
     return status;
 }
 
+void nfi_storage_clear(nfi_storage *storage) {
+    storage->owes_zeros = storage->clear = true;
+    storage->version++;
+}
+
+static nf_status make_current(nfi_storage *storage, nfi_queue *queue, nfi_error *error) {
+    if (storage->unwritten)
+        return nfi_fail(error, NF_ERR_CAPTURE,
+                        "a tensor that was made during a capture has no values yet; call nf_graph_launch first");
+    return pay_zeros(storage, queue, error);
+}
+
 nf_status nfi_storage_will_read(nfi_storage *storage, nfi_queue *queue, nfi_error *error) {
-    NFI_TRY(pay_zeros(storage, queue, error));
+    NFI_TRY(make_current(storage, queue, error));
     return join(storage, queue, false, error);
 }
 
 nf_status nfi_storage_will_write(nfi_storage *storage, nfi_queue *queue, nfi_error *error) {
-    NFI_TRY(pay_zeros(storage, queue, error));
+    NFI_TRY(make_current(storage, queue, error));
     NFI_TRY(join(storage, queue, true, error));
+    if (storage->clear)
+        storage->clear = false;
     storage->version++;
     return NF_OK;
 }

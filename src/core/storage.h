@@ -2,7 +2,7 @@
 #ifndef NFI_CORE_STORAGE_H
 #define NFI_CORE_STORAGE_H
 
-#include "core/backend.h"
+#include "core/arena.h"
 
 #include <pthread.h>
 
@@ -13,7 +13,12 @@ typedef struct {
     size_t bytes;
     atomic_uint_fast64_t version; /* raised by every write after the first contents */
     atomic_bool owes_zeros;       /* its contents are zeros that have yet to be written */
+    atomic_bool clear;            /* nothing has written it since nfi_storage_clear */
     bool is_gradient;
+
+    nfi_piece *piece;             /* holds `data`, if it was made during a capture */
+    atomic_bool unwritten;        /* a graph's output that no launch has filled */
+    atomic_bool written_by_graph; /* some graph leaves values in it */
 
     /* Once a second queue has come: users[0] wrote last, and the others have waited for it and read since. */
     atomic_bool shared;
@@ -25,6 +30,9 @@ typedef struct {
 nfi_storage *nfi_storage_new(nfi_queue *queue, size_t bytes, nfi_error *error);
 nfi_storage *nfi_storage_retain(nfi_storage *storage);
 void nfi_storage_release(nfi_storage *storage);
+
+/* Writes nothing: the next backward pass usually overwrites a gradient, and any other use pays the zeros. */
+void nfi_storage_clear(nfi_storage *storage);
 
 /* Call one of these before queueing work on the storage. Each orders the queue after the work that it must follow, and
  * writes any zeros owed; the second also raises the version. */

@@ -195,4 +195,7 @@ const nfi_backend nfi_cuda_backend = {
     .event_record = event_record,
     .event_elapsed = event_elapsed,
     .run = run,
+    .graph_new = nfi_cuda_graph_new,
+    .graph_launch = nfi_cuda_graph_launch,
+    .graph_free = nfi_cuda_graph_free,
 };

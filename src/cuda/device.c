@@ -102,6 +102,7 @@ static nfi_cuda_device *find_or_open(int index, int count, nfi_error *error) {
     snprintf(device->base.id, sizeof device->base.id, "cuda:%u", (unsigned)index);
     device->index = index;
     device->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    device->captures = (pthread_rwlock_t)PTHREAD_RWLOCK_INITIALIZER;
     if (open_device(device, error) != NF_OK) {
         free(device);
         return NULL;

@@ -98,8 +98,10 @@ static nf_status check(const nfi_call *call, const nfi_gemm *gemm, cublasStatus_
                     lt.cublasLtGetStatusString(result));
 }
 
-static nf_status start(const nfi_call *call, const nfi_gemm *gemm) {
+nf_status nfi_cuda_gemm_start(const nfi_call *call) {
     nfi_cuda_queue *queue = nfi_cuda_queue_of(call);
+    if (queue->gemm)
+        return NF_OK;
     nfi_cuda_device *device = nfi_cuda_device_of(queue);
     pthread_once(&opened, open_cublaslt);
     if (open_error.status != NF_OK)
@@ -113,7 +115,9 @@ static nf_status start(const nfi_call *call, const nfi_gemm *gemm) {
         nfi_cuda_watch_exit();
     }
     pthread_mutex_unlock(&device->lock);
-    NFI_TRY(check(call, gemm, result));
+    if (result != CUBLAS_STATUS_SUCCESS)
+        return nfi_fail(call->error, result == CUBLAS_STATUS_ALLOC_FAILED ? NF_ERR_MEMORY : NF_ERR_BACKEND,
+                        "%s: cuBLASLt did not start: %s", nfi_ops[call->op].name, lt.cublasLtGetStatusString(result));
 
     gemm_state *state = calloc(1, sizeof *state);
     if (!state)
@@ -316,7 +320,8 @@ static plan *plan_for(const nfi_call *call, gemm_state *state, const nfi_gemm *g
     return p;
 }
 
-static cublasStatus_t multiply(const nfi_cuda_queue *queue, const plan *p, const nfi_gemm *gemm) {
+static cublasStatus_t multiply(const nfi_call *call, const plan *p, const nfi_gemm *gemm) {
+    const nfi_cuda_queue *queue = nfi_cuda_queue_of(call);
     static const float narrow[] = {0, 1};
     static const double wide[] = {0, 1};
     const void *one = gemm->dtype == NF_F64 ? (const void *)&wide[1] : &narrow[1];
@@ -325,14 +330,13 @@ static cublasStatus_t multiply(const nfi_cuda_queue *queue, const plan *p, const
     return lt.cublasLtMatmul(queue->gemm->handle, p->operation, one, gemm->b.data, p->layouts[FIRST], gemm->a.data,
                              p->layouts[SECOND], gemm->accumulate ? one : zero, gemm->out.data, p->layouts[RESULT],
                              gemm->out.data, p->layouts[RESULT], &p->algorithm, queue->gemm->workspace, WORKSPACE_BYTES,
-                             queue->stream);
+                             nfi_cuda_stream_of(call));
 }
 
 nf_status nfi_cuda_gemm(const nfi_call *call, const nfi_gemm *gemm, bool *ran) {
     const nfi_cuda_queue *queue = nfi_cuda_queue_of(call);
     *ran = false;
-    if (!queue->gemm)
-        NFI_TRY(start(call, gemm));
+    NFI_TRY(nfi_cuda_gemm_start(call));
     plan *p = queue->gemm ? plan_for(call, queue->gemm, gemm) : NULL;
     if (!p)
         return call->error->status;
@@ -342,7 +346,7 @@ nf_status nfi_cuda_gemm(const nfi_call *call, const nfi_gemm *gemm, bool *ran) {
         log_product(NF_LOG_DEBUG, call, gemm, "launches");
     if (call->queue->track)
         nfi_track_kernel(call->queue->track, "cuBLASLt");
-    const cublasStatus_t result = multiply(queue, p, gemm);
+    const cublasStatus_t result = multiply(call, p, gemm);
     if (result == CUBLAS_STATUS_NOT_SUPPORTED) { /* the heuristic does not see every limit */
         p->supported = false;
         log_product(NF_LOG_INFO, call, gemm, "is refused by");

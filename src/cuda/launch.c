@@ -71,7 +71,7 @@ static CUlaunchConfig cluster_config(const nfi_call *call, nfi_cuda_grid grid, C
                             .blockDimY = 1,
                             .blockDimZ = 1,
                             .sharedMemBytes = (unsigned)grid.shared_bytes,
-                            .hStream = nfi_cuda_queue_of(call)->stream,
+                            .hStream = nfi_cuda_stream_of(call),
                             .attrs = attribute,
                             .numAttrs = 1};
 }
@@ -107,8 +107,8 @@ static CUresult launch(const nfi_call *call, nfi_cuda_function *function, nfi_cu
     void *arguments[] = {(void *)params};
     if (grid.cluster <= 1)
         return nfi_cuda_driver.cuLaunchKernel(function->handle, (unsigned)grid.blocks, 1, 1, (unsigned)grid.threads, 1,
-                                              1, (unsigned)grid.shared_bytes, nfi_cuda_queue_of(call)->stream,
-                                              arguments, NULL);
+                                              1, (unsigned)grid.shared_bytes, nfi_cuda_stream_of(call), arguments,
+                                              NULL);
     CUlaunchAttribute attribute;
     const CUlaunchConfig config = cluster_config(call, grid, &attribute);
     return nfi_cuda_driver.cuLaunchKernelEx(&config, function->handle, arguments, NULL);
@@ -181,6 +181,6 @@ nf_status nfi_cuda_zero(const nfi_call *call, void *data, size_t bytes) {
     const nfi_cuda_queue *queue = nfi_cuda_queue_of(call);
     if (bytes == 0)
         return NF_OK;
-    return nfi_cuda_check(nfi_cuda_device_of(queue), cudaMemsetAsync(data, 0, bytes, queue->stream), "zeroing memory",
-                          call->error);
+    return nfi_cuda_check(nfi_cuda_device_of(queue), cudaMemsetAsync(data, 0, bytes, nfi_cuda_stream_of(call)),
+                          "zeroing memory", call->error);
 }

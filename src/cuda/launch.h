@@ -25,6 +25,9 @@ const nfi_cuda_card *nfi_cuda_card_of(const nfi_call *call);
 /* Why the card's mma.sync cannot multiply this dtype, or NULL. */
 const char *nfi_cuda_mma_refusal(const nfi_cuda_card *card, nf_dtype dtype);
 
+/* Whether the call is going into a graph. Its work then does not run, so nothing may be timed, read or waited for. */
+bool nfi_cuda_capturing(const nfi_call *call);
+
 /* The queue's fault record in device memory (see kernels/fault.cuh). A kernel that may raise a fault takes it from
  * nfi_cuda_fault_sink, so that the next sync looks; one that only obeys a guard takes it from nfi_cuda_fault_flag,
  * which gives NULL when no fault can be pending. */

@@ -71,7 +71,7 @@ static bool vendor_wins(const nfi_call *original, const char *key) {
     return wins;
 }
 
-static bool prefers_vendor(const nfi_call *call) {
+static bool prefers_vendor(const nfi_call *call, bool may_search) {
     const nfi_view *x = call->in[0], *weight = call->in[1];
     /* cuBLASLt's GELU is the tanh form, and is only as accurate as a half needs. */
     if (call->attrs.gelu_form != NF_GELU_TANH || !nfi_is_half(x->dtype))
@@ -88,13 +88,17 @@ static bool prefers_vendor(const nfi_call *call) {
                    nf_dtype_name(x->dtype), nfi_ceil_pow2(x->dims[0]), x->dims[1], weight->dims[0],
                    call->out[1] ? ", training" : "");
     int vendor = 0;
-    if (!nfi_cuda_choice_load(call, key, &vendor)) {
+    if (!nfi_cuda_choice_load(call, key, &vendor) && may_search) {
         vendor = vendor_wins(call, key);
         nfi_cuda_choice_store(call, key, vendor);
     }
     return vendor;
 }
 
+bool nfi_cuda_linear_gelu_needs_cublaslt(const nfi_call *call) {
+    return prefers_vendor(call, false);
+}
+
 nf_status nfi_cuda_linear_gelu(const nfi_call *call) {
-    return run(call, prefers_vendor(call));
+    return run(call, prefers_vendor(call, !nfi_cuda_capturing(call)));
 }

@@ -67,12 +67,22 @@ void nfi_cuda_release_spare_blocks(nfi_cuda_queue *queue) {
             return_block(queue, data, size);
 }
 
+static cudaError_t wait_for_device(nfi_cuda_queue *queue) {
+    if (queue->capture_stream)
+        return cudaStreamSynchronize(queue->stream);
+    nfi_cuda_device *device = nfi_cuda_device_of(queue);
+    pthread_rwlock_wrlock(&device->captures);
+    const cudaError_t result = cudaDeviceSynchronize();
+    pthread_rwlock_unlock(&device->captures);
+    return result;
+}
+
 /* Waits for the whole device, since a block freed on any queue leaves the pool only when its work is done. */
 static nf_status trim(nfi_cuda_queue *queue, nfi_error *error) {
     nfi_cuda_device *device = nfi_cuda_device_of(queue);
     (void)cudaGetLastError();
     nfi_cuda_release_spare_blocks(queue);
-    cudaError_t result = cudaDeviceSynchronize();
+    cudaError_t result = wait_for_device(queue);
     if (result == cudaSuccess && device->pool)
         result = cudaMemPoolTrimTo(device->pool, 0);
     return nfi_cuda_check(device, result, "releasing cached memory", error);

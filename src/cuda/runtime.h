@@ -22,6 +22,7 @@ typedef struct {
     pthread_mutex_t lock; /* for adding to `functions`, which is read without it, and for `blas` */
     _Atomic(struct nfi_cuda_function *) functions[NFI_CUDA_FUNCTION_BUCKETS];
     struct cublasLtContext *blas;
+    pthread_rwlock_t captures; /* shared by stream captures, which waiting for the whole device would break */
 } nfi_cuda_device;
 
 /* Freed blocks of 512 bytes to 1 MiB, by powers of two. They are reused in the queue's order, with no call to CUDA. */
@@ -51,6 +52,7 @@ typedef struct {
 typedef struct {
     nfi_queue base;
     cudaStream_t stream;
+    cudaStream_t capture_stream; /* NULL unless a graph is being built */
     nfi_cuda_card card;
     nfi_cuda_target target;
     nfi_cuda_queue_words *words;
@@ -68,6 +70,17 @@ static inline nfi_cuda_queue *nfi_cuda_queue_of(const nfi_call *call) {
 static inline nfi_cuda_device *nfi_cuda_device_of(const nfi_cuda_queue *queue) {
     return (nfi_cuda_device *)queue->base.device;
 }
+
+/* Where a call's work must go. */
+static inline cudaStream_t nfi_cuda_stream_of(const nfi_call *call) {
+    const nfi_cuda_queue *queue = nfi_cuda_queue_of(call);
+    return queue->capture_stream ? queue->capture_stream : queue->stream;
+}
+
+/* graph.c: the backend's. */
+void *nfi_cuda_graph_new(nfi_queue *base, nfi_call *const *calls, size_t count, nfi_error *error);
+nf_status nfi_cuda_graph_launch(nfi_queue *base, void *handle, nfi_error *error);
+void nfi_cuda_graph_free(nfi_queue *base, void *handle);
 
 /* device.c */
 

@@ -114,8 +114,9 @@ nf_status nfi_cuda_recover(nfi_queue *base, nfi_error *error) {
         return nfi_cuda_usable(device, error);
     CUcontext previous;
     NFI_TRY(nfi_cuda_enter(device, &previous, error));
-    const nf_status status = nfi_cuda_check(
-        device, cudaMemsetAsync(&queue->words->fault, 0, sizeof(nfi_fault_record), queue->stream), "clearing a fault", error);
+    const nf_status status =
+        nfi_cuda_check(device, cudaMemsetAsync(&queue->words->fault, 0, sizeof(nfi_fault_record), queue->stream),
+                       "clearing a fault", error);
     nfi_cuda_leave(device, previous);
     if (status == NF_OK)
         queue->may_have_fault = queue->fault_reported = false;
@@ -130,7 +131,7 @@ void *nfi_cuda_fault_sink(const nfi_call *call) {
 
 const void *nfi_cuda_fault_flag(const nfi_call *call) {
     const nfi_cuda_queue *queue = nfi_cuda_queue_of(call);
-    return queue->may_have_fault ? &queue->words->fault : NULL;
+    return queue->may_have_fault || queue->capture_stream ? &queue->words->fault : NULL;
 }
 
 unsigned *nfi_cuda_work_counter(const nfi_call *call) {

@@ -1,5 +1,6 @@
 /* The backward pass. */
 #include "core/check.h"
+#include "engine/capture.h"
 #include "engine/launch.h"
 #include "engine/param.h"
 #include "engine/schedule.h"
@@ -21,7 +22,8 @@ static bool check_saved(nf_ctx *c, const nfi_node *node) {
         return false;
     for (int i = 0; i < node->inputs + node->outputs; i++) {
         const nfi_operand *operand = &node->in[i];
-        if (!nfi_require(c, !operand->saved || operand->saved->storage->version == operand->version, NF_ERR_AUTOGRAD,
+        if (!nfi_require(c, !operand->saved || nfi_version_of(c, operand->saved->storage) == operand->version,
+                         NF_ERR_AUTOGRAD,
                          "backward: a tensor of shape %s that %s saved has been changed since; write to it after "
                          "backward, or give the op an nf_clone of it",
                          NFI_SHAPE(&operand->shape), node->name))
@@ -129,7 +131,7 @@ static void return_buffers(nf_ctx *c, const nfi_node *node, nfi_gradients *g) {
         if (!g->into[i])
             continue;
         const bool written = nfi_healthy(c) && g->din[i] && g->din[i]->storage == g->into[i]->storage;
-        nfi_leaf_return(node->in[i].source, written);
+        nfi_leaf_return(c, node->in[i].source, written);
         if (written)
             g->din[i] = NULL;
     }

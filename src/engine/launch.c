@@ -1,12 +1,19 @@
 #include "engine/launch.h"
 
+#include "core/check.h"
+#include "engine/capture.h"
+
 #include "profile/hooks.h"
 
 bool nfi_will_read(nf_ctx *c, const nf_tensor *t) {
+    if (nfi_healthy(c) && c->capture)
+        return nfi_capture_use(c, t->storage, false);
     return nfi_healthy(c) && nfi_storage_will_read(t->storage, c->queue, &c->error) == NF_OK;
 }
 
 bool nfi_will_write(nf_ctx *c, const nf_tensor *t) {
+    if (nfi_healthy(c) && c->capture)
+        return nfi_capture_use(c, t->storage, true);
     return nfi_healthy(c) && nfi_storage_will_write(t->storage, c->queue, &c->error) == NF_OK;
 }
 
@@ -17,6 +24,10 @@ static bool has_work(const nfi_call *call) {
     return call->op == NFI_OP_ASSIGN_AT; /* its indices must still be checked */
 }
 
+bool nfi_run(nf_ctx *c, const nfi_call *call) {
+    return nfi_healthy(c) && nfi_queue_run(call) == NF_OK;
+}
+
 bool nfi_launch(nf_ctx *c, nfi_call *call) {
     if (!nfi_healthy(c))
         return false;
@@ -24,7 +35,7 @@ bool nfi_launch(nf_ctx *c, nfi_call *call) {
     call->error = &c->error;
     call->tf32 = c->tf32;
     call->deterministic = c->deterministic;
-    return !has_work(call) || nfi_queue_run(call) == NF_OK;
+    return !has_work(call) || (c->capture ? nfi_capture_record(c, call) : nfi_run(c, call));
 }
 
 static bool combine_into(nf_ctx *c, nfi_op op, nf_tensor *dst, const nf_tensor *src, nfi_guard guard) {
@@ -71,10 +82,16 @@ nf_tensor *nfi_copied(nf_ctx *c, const nfi_view *layout, const nf_tensor *src) {
     return finish(c, t);
 }
 
+bool nfi_upload_into(nf_ctx *c, nf_tensor *dst, const void *src) {
+    const size_t bytes = (size_t)nfi_view_numel(&dst->view) * nf_dtype_size(dst->view.dtype);
+    return nfi_check_eager(c, "an upload from the host") && nfi_will_write(c, dst) &&
+           (bytes == 0 || nfi_queue_upload(c->queue, dst->view.data, src, bytes, &c->error) == NF_OK);
+}
+
 nf_tensor *nfi_uploaded(nf_ctx *c, const nfi_view *layout, const void *src) {
     nf_tensor *t = start(c, layout);
-    if (t && t->storage->bytes > 0)
-        nfi_queue_upload(c->queue, t->view.data, src, t->storage->bytes, &c->error);
+    if (t)
+        nfi_upload_into(c, t, src);
     return finish(c, t);
 }
 

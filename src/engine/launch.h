@@ -10,6 +10,12 @@ bool nfi_launch(nf_ctx *c, nfi_call *call);
 bool nfi_will_read(nf_ctx *c, const nf_tensor *t);
 bool nfi_will_write(nf_ctx *c, const nf_tensor *t);
 
+/* Runs a call that nfi_launch has completed or recorded, now. */
+bool nfi_run(nf_ctx *c, const nfi_call *call);
+
+/* Replaces the contents of a row-major tensor, in place, whether or not a fault is pending. */
+bool nfi_upload_into(nf_ctx *c, nf_tensor *dst, const void *src);
+
 /* dst = src, and dst += src, broadcasting and converting. The two must not overlap. */
 bool nfi_copy_into(nf_ctx *c, nf_tensor *dst, const nf_tensor *src, nfi_guard guard);
 bool nfi_add_into(nf_ctx *c, nf_tensor *dst, const nf_tensor *src);

@@ -1,6 +1,7 @@
 #include "engine/param.h"
 
 #include "core/check.h"
+#include "engine/capture.h"
 #include "engine/launch.h"
 
 #include <neuralforge/autograd.h>
@@ -10,8 +11,7 @@ typedef struct {
     nfi_node node;
     nfi_operand output;
     pthread_mutex_t lock;
-    nf_tensor *gradient;    /* made on first use, so that inference does not pay for it */
-    uint64_t clear_version; /* the gradient's version when it was last cleared */
+    nf_tensor *gradient; /* made on first use, so that inference does not pay for it */
     nf_tensor *half;
     uint64_t half_version; /* the parameter's version when `half` was made */
 } parameter;
@@ -29,7 +29,7 @@ static void destroy_parameter(nfi_origin *origin) {
 }
 
 nf_tensor *nf_param(nf_ctx *c, nf_tensor *init) {
-    if (!nfi_check_tensor(c, "param", "init", init) ||
+    if (!nfi_check_eager(c, "param") || !nfi_check_tensor(c, "param", "init", init) ||
         !nfi_check_dtype(c, "param", "init", init->view.dtype, NFI_FLOATS))
         return NULL;
     nf_tensor *t = nfi_dense_copy(c, init, init->view.dtype);
@@ -61,34 +61,30 @@ bool nfi_check_param(nf_ctx *c, const char *op, const char *argument, const nf_t
                        NFI_SHAPE(&t->view));
 }
 
-/* Clearing writes nothing: the next backward pass usually overwrites the buffer, and any other use pays the zeros. */
-static void clear(parameter *p) {
-    p->gradient->storage->owes_zeros = true;
-    p->clear_version = ++p->gradient->storage->version;
-}
-
-static bool is_clear(const parameter *p) {
-    return !p->gradient || p->gradient->storage->version == p->clear_version;
-}
-
 static bool make_gradient(nf_ctx *c, parameter *p) {
     if (p->gradient)
         return true;
+    nf_graph *paused = nfi_capture_pause(c);
     p->gradient = nfi_tensor_new(c, &p->output.shape);
+    nfi_capture_resume(c, paused);
     if (!p->gradient)
         return false;
     p->gradient->storage->is_gradient = true;
-    clear(p);
+    nfi_storage_clear(p->gradient->storage);
     return true;
+}
+
+/* A graph needs the buffer even while it is clear, since that can change between launches. */
+static bool has_buffer(nf_ctx *c, parameter *p) {
+    return c->capture ? make_gradient(c, p) : p->gradient != NULL;
 }
 
 bool nfi_leaf_accumulate(nf_ctx *c, nfi_node *leaf, const nf_tensor *gradient) {
     parameter *p = (parameter *)leaf;
     pthread_mutex_lock(&p->lock);
-    if (make_gradient(c, p) && is_clear(p)) {
-        p->gradient->storage->owes_zeros = false;
+    if (make_gradient(c, p) && nfi_claim_gradient(c, p->gradient->storage)) {
         if (!nfi_copy_into(c, p->gradient, gradient, NFI_GUARD_NONE))
-            clear(p);
+            nfi_clear_gradient(c, p->gradient->storage);
     } else if (p->gradient) {
         nfi_add_into(c, p->gradient, gradient);
     }
@@ -101,25 +97,23 @@ nf_tensor *nfi_leaf_lend(nf_ctx *c, nfi_node *leaf) {
     parameter *p = (parameter *)leaf;
     if (pthread_mutex_trylock(&p->lock) != 0)
         return NULL;
-    if (make_gradient(c, p) && is_clear(p)) {
-        p->gradient->storage->owes_zeros = false;
+    if (make_gradient(c, p) && nfi_claim_gradient(c, p->gradient->storage))
         return p->gradient;
-    }
     pthread_mutex_unlock(&p->lock);
     return NULL;
 }
 
-void nfi_leaf_return(nfi_node *leaf, bool written) {
+void nfi_leaf_return(nf_ctx *c, nfi_node *leaf, bool written) {
     parameter *p = (parameter *)leaf;
     if (!written)
-        clear(p);
+        nfi_clear_gradient(c, p->gradient->storage);
     pthread_mutex_unlock(&p->lock);
 }
 
-nf_tensor *nfi_param_gradient(const nf_tensor *param) {
+nf_tensor *nfi_param_gradient(nf_ctx *c, const nf_tensor *param) {
     parameter *p = parameter_of(param);
     pthread_mutex_lock(&p->lock);
-    nf_tensor *gradient = is_clear(p) ? NULL : p->gradient;
+    nf_tensor *gradient = has_buffer(c, p) && nfi_has_gradient(c, p->gradient->storage) ? p->gradient : NULL;
     pthread_mutex_unlock(&p->lock);
     return gradient;
 }
@@ -139,14 +133,16 @@ nf_status nf_zero_grad(nf_ctx *c, nf_tensor *param) {
         return nf_check(c);
     parameter *p = parameter_of(param);
     pthread_mutex_lock(&p->lock);
-    if (!is_clear(p))
-        clear(p);
+    if (has_buffer(c, p) && (c->capture || !p->gradient->storage->clear))
+        nfi_clear_gradient(c, p->gradient->storage);
     pthread_mutex_unlock(&p->lock);
     return NF_OK;
 }
 
-/* A stale copy is replaced rather than overwritten, because a graph may still have it saved. */
+/* A stale copy is replaced rather than overwritten, because the tape may still have it saved. */
 nf_tensor *nfi_param_as_half(nf_ctx *c, const nf_tensor *param, nf_dtype dtype) {
+    if (c->capture)
+        return nfi_capture_half(c, param, dtype);
     parameter *p = parameter_of(param);
     pthread_mutex_lock(&p->lock);
     if (!p->half || p->half->view.dtype != dtype || p->half_version != param->storage->version) {

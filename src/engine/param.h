@@ -14,10 +14,10 @@ bool nfi_leaf_accumulate(nf_ctx *c, nfi_node *leaf, const nf_tensor *gradient);
 /* Lends a gradient buffer that is clear, so that a kernel can write the first gradient straight into it, or returns
  * NULL. The loan ends with nfi_leaf_return; if the buffer was not `written`, it is clear again. */
 nf_tensor *nfi_leaf_lend(nf_ctx *c, nfi_node *leaf);
-void nfi_leaf_return(nfi_node *leaf, bool written);
+void nfi_leaf_return(nf_ctx *c, nfi_node *leaf, bool written);
 
 /* The parameter's own gradient buffer, or NULL if nothing has written it since it was last cleared. */
-nf_tensor *nfi_param_gradient(const nf_tensor *param);
+nf_tensor *nfi_param_gradient(nf_ctx *c, const nf_tensor *param);
 
 /* A new handle, in no scope, on the parameter in a half dtype. It converts only when the parameter has changed. */
 nf_tensor *nfi_param_as_half(nf_ctx *c, const nf_tensor *param, nf_dtype dtype);

@@ -1,5 +1,7 @@
 #include "engine/tape.h"
 
+#include "engine/capture.h"
+
 #include <stdlib.h>
 
 uint64_t nfi_next_sequence(void) {
@@ -51,7 +53,7 @@ static void describe(nf_ctx *c, nfi_operand *operand, const nf_tensor *t, bool s
     operand->shape.data = NULL;
     if (save) {
         operand->saved = nfi_tensor_alias(c, t, &t->view);
-        operand->version = t->storage->version;
+        operand->version = nfi_version_of(c, t->storage);
     }
 }
 

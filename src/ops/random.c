@@ -1,24 +1,32 @@
 /* The generator and the ops that draw from it. Its state is on the device, and each draw takes a copy as its key, which
  * is all that a derivative must keep to see the same numbers again. */
+#include "engine/capture.h"
 #include "engine/launch.h"
 #include "ops/common.h"
 
 #include <float.h>
 #include <math.h>
 
+/* The state keeps its address, which graphs hold. */
 nf_status nf_seed(nf_ctx *c, uint64_t seed) {
+    if (!nfi_check_eager(c, "seed"))
+        return nf_check(c);
     const uint64_t key[] = {seed, 0};
     const nfi_view layout = nfi_view_dense(NULL, NF_I64, NF_DIMS(2));
-    nf_tensor *state = nfi_uploaded(c, &layout, key);
-    if (state) {
-        nf_release(c->generator);
-        c->generator = state;
-    }
+    if (!c->generator)
+        c->generator = nfi_uploaded(c, &layout, key);
+    else
+        nfi_upload_into(c, c->generator, key);
     return nf_check(c);
 }
 
 nf_tensor *nfi_next_random_key(nf_ctx *c) {
-    if (!nfi_healthy(c) || (!c->generator && nf_seed(c, 0) != NF_OK))
+    if (nfi_healthy(c) && !c->generator) {
+        nf_graph *paused = nfi_capture_pause(c);
+        nf_seed(c, 0);
+        nfi_capture_resume(c, paused);
+    }
+    if (!nfi_healthy(c) || !nfi_will_write(c, c->generator))
         return NULL;
     nf_tensor *key = nfi_tensor_new(c, &c->generator->view);
     if (key)

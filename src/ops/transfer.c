@@ -47,6 +47,8 @@ nf_status nf_write(nf_ctx *c, nf_tensor *t, const void *src, size_t bytes) {
 }
 
 static nf_status download(nf_ctx *c, nf_tensor *t, nf_dtype dtype, void *dst, size_t bytes) {
+    if (!nfi_check_eager(c, "a read by the host"))
+        return nf_check(c);
     if (bytes == 0)
         return nf_sync(c);
     nf_tensor *dense = nfi_conform(c, t, dtype, true);
@@ -90,6 +92,8 @@ nf_tensor *nf_to_device(nf_ctx *c, nf_tensor *x) {
         return NULL;
     if (nfi_tensor_device(x) == c->queue->device)
         return nf_clone(c, x);
+    if (!nfi_check_eager(c, "a copy between devices"))
+        return NULL;
     if (nfi_needs_grad(x) && c->grad_enabled)
         return nfi_refuse(c, NF_ERR_AUTOGRAD,
                           "to_device: gradients do not pass from %s to %s; turn grad mode off, or nf_detach x first",

@@ -2,6 +2,7 @@
 #include "base/array.h"
 #include "base/integer.h"
 #include "core/check.h"
+#include "engine/capture.h"
 #include "engine/launch.h"
 #include "engine/param.h"
 
@@ -122,7 +123,8 @@ static nf_tensor *grown_counters(nf_ctx *c, const nf_optimizer *optimizer) {
 nf_status nf_optimizer_add_group(nf_ctx *c, nf_optimizer *optimizer, nf_tensor *const *params, int count, double lr,
                                  double weight_decay) {
     const char *op = "optimizer_add_group";
-    if (!check_optimizer(c, op, optimizer) || !nfi_check_range(c, op, "count", count, 0, INT32_MAX) ||
+    if (!nfi_check_eager(c, op) || !check_optimizer(c, op, optimizer) ||
+        !nfi_check_range(c, op, "count", count, 0, INT32_MAX) ||
         (count > 0 && !nfi_check_pointer(c, op, "params", params)) || !nfi_check_range(c, op, "lr", lr, 0, DBL_MAX) ||
         !nfi_check_range(c, op, "weight_decay", weight_decay, 0, DBL_MAX) ||
         !reserve_group(c, optimizer, (size_t)count))
@@ -145,7 +147,8 @@ nf_status nf_optimizer_add_group(nf_ctx *c, nf_optimizer *optimizer, nf_tensor *
 
 nf_status nf_optimizer_set_lr(nf_ctx *c, nf_optimizer *optimizer, int group, double lr) {
     const char *op = "optimizer_set_lr";
-    if (!check_optimizer(c, op, optimizer) || !nfi_check_range(c, op, "lr", lr, 0, DBL_MAX) ||
+    if (!nfi_check_eager(c, op) || !check_optimizer(c, op, optimizer) ||
+        !nfi_check_range(c, op, "lr", lr, 0, DBL_MAX) ||
         !nfi_require(c, group >= NF_ALL_GROUPS && group < (int)optimizer->group_count, NF_ERR_ARGUMENT,
                      "%s: there is no group %d among the %zu; count from 0, or use NF_ALL_GROUPS", op, group,
                      optimizer->group_count))
@@ -153,8 +156,9 @@ nf_status nf_optimizer_set_lr(nf_ctx *c, nf_optimizer *optimizer, int group, dou
     for (size_t i = 0; i < optimizer->group_count; i++)
         if (group == NF_ALL_GROUPS || i == (size_t)group)
             optimizer->groups[i].lr = lr;
-    drop(&optimizer->settings);
-    return NF_OK;
+    if (optimizer->settings) /* in place, since a graph may hold it */
+        nfi_upload_into(c, optimizer->settings, optimizer->groups);
+    return nf_check(c);
 }
 
 /* Readies the members that have a gradient, and lists them in `slots`. Addresses never change, so the table on the
@@ -164,7 +168,7 @@ static int64_t list_slots(nf_ctx *c, nf_optimizer *optimizer) {
     int64_t chunks = 0;
     for (size_t i = 0; i < optimizer->member_count; i++) {
         const member *m = &optimizer->members[i];
-        const nf_tensor *gradient = nfi_param_gradient(m->param);
+        const nf_tensor *gradient = nfi_param_gradient(c, m->param);
         if (!gradient || nf_numel(gradient) == 0 || !nfi_will_read(c, gradient) || !nfi_will_write(c, m->param) ||
             !nfi_will_write(c, m->moments[0]) || !nfi_will_write(c, m->moments[1]))
             continue;
@@ -187,8 +191,10 @@ static int64_t list_slots(nf_ctx *c, nf_optimizer *optimizer) {
 }
 
 static bool ready_upload(nf_ctx *c, nf_tensor **t, nfi_view layout, const void *contents) {
+    nf_graph *paused = nfi_capture_pause(c);
     if (!*t)
         *t = nfi_uploaded(c, &layout, contents);
+    nfi_capture_resume(c, paused);
     return *t && nfi_will_read(c, *t);
 }
 

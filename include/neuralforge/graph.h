@@ -1,0 +1,29 @@
+/* Capturing a stretch of work, such as a training step, and launching it again at the cost of one call.
+ *
+ * Between nf_capture_begin and nf_capture_end, ops, backward passes and optimizer steps are recorded, and nothing runs.
+ * A launch repeats them on the same memory: write the next batch into the tensors that were captured, launch, and read
+ * the tensors that the capture returned. Shapes, modes and scalar arguments are fixed by the capture. */
+#ifndef NEURALFORGE_GRAPH_H
+#define NEURALFORGE_GRAPH_H
+
+#include "types.h"
+
+typedef struct nf_graph nf_graph;
+
+/* flags must be 0. Until the capture ends, whatever needs the host (a read, an upload, a sync, an event, nf_seed),
+ * nf_param, nf_graph_launch and a second nf_capture_begin fail with NF_ERR_CAPTURE, and no error can be cleared. */
+NF_API nf_status nf_capture_begin(nf_ctx *c, uint32_t flags);
+
+/* Always ends the capture. Returns NULL if the context holds an error, and then nothing has been changed. Tensors made
+ * during the capture that are still held are the graph's outputs: they cannot be used before the first launch, each
+ * launch overwrites them, and they outlive the graph. */
+NF_API nf_graph *nf_capture_end(nf_ctx *c);
+
+/* Queues the graph's work. c must be the context that captured it. */
+NF_API nf_status nf_graph_launch(nf_ctx *c, nf_graph *graph);
+
+/* Gives up the graph's temporaries and its references to the tensors that it uses. It may be called on any thread,
+ * while a launch is still running, and after the context has been freed. Takes NULL. */
+NF_API void nf_graph_free(nf_graph *graph);
+
+#endif

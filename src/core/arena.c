@@ -1,0 +1,162 @@
+/* Best fit over slabs from the queue, which are split on the way out and joined on the way back. */
+#include "core/arena.h"
+
+#include "base/integer.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/queue.h>
+
+enum { ALIGNMENT = 256, SMALL_BYTES = 1 << 16 };
+
+struct nfi_piece {
+    nfi_arena *arena;
+    char *data;
+    size_t bytes, slab_bytes;
+    void *owner;
+    bool in_use;
+    nfi_piece *before, *after; /* its neighbours in the slab */
+    LIST_ENTRY(nfi_piece) link;
+};
+
+struct nfi_arena {
+    nfi_queue *queue;
+    pthread_mutex_t lock;
+    bool closed;
+    LIST_HEAD(, nfi_piece) used, spare;
+};
+
+nfi_arena *nfi_arena_new(nfi_queue *queue, nfi_error *error) {
+    nfi_arena *arena = malloc(sizeof *arena);
+    if (arena)
+        *arena = (nfi_arena){.queue = nfi_queue_retain(queue), .lock = PTHREAD_MUTEX_INITIALIZER};
+    else
+        nfi_fail(error, NF_ERR_MEMORY, "out of host memory for a graph's memory");
+    return arena;
+}
+
+static void unlock_or_destroy(nfi_arena *arena) {
+    const bool finished = arena->closed && LIST_EMPTY(&arena->used);
+    pthread_mutex_unlock(&arena->lock);
+    if (!finished)
+        return;
+    nfi_queue_release(arena->queue);
+    pthread_mutex_destroy(&arena->lock);
+    free(arena);
+}
+
+static void free_if_whole_slab(nfi_piece *spare) {
+    if (spare->before || spare->after)
+        return;
+    LIST_REMOVE(spare, link);
+    nfi_queue_dealloc(spare->arena->queue, spare->data, spare->slab_bytes);
+    free(spare);
+}
+
+void nfi_arena_close(nfi_arena *arena) {
+    if (!arena)
+        return;
+    pthread_mutex_lock(&arena->lock);
+    arena->closed = true;
+    for (nfi_piece *piece = LIST_FIRST(&arena->spare), *next = NULL; piece; piece = next) {
+        next = LIST_NEXT(piece, link);
+        free_if_whole_slab(piece);
+    }
+    unlock_or_destroy(arena);
+}
+
+/* Small pieces keep out of large slabs, so that a loss that outlives its graph does not hold on to one. */
+static nfi_piece *best_fit(const nfi_arena *arena, size_t bytes) {
+    nfi_piece *best = NULL;
+    for (nfi_piece *piece = LIST_FIRST(&arena->spare); piece; piece = LIST_NEXT(piece, link))
+        if (piece->bytes >= bytes && (bytes >= SMALL_BYTES || piece->slab_bytes < SMALL_BYTES) &&
+            (!best || piece->bytes < best->bytes))
+            best = piece;
+    return best;
+}
+
+/* Makes `piece` the front of a spare one, which keeps the rest. Returns the piece to use. */
+static nfi_piece *cut(nfi_piece *spare, size_t bytes, nfi_piece *piece) {
+    const size_t rounded = (size_t)nfi_round_up((int64_t)bytes, ALIGNMENT);
+    if (spare->bytes <= rounded) {
+        free(piece);
+        LIST_REMOVE(spare, link);
+        return spare;
+    }
+    *piece = *spare;
+    piece->bytes = rounded;
+    piece->after = spare;
+    if (piece->before)
+        piece->before->after = piece;
+    spare->before = piece;
+    spare->data += rounded;
+    spare->bytes -= rounded;
+    return piece;
+}
+
+nfi_piece *nfi_arena_take(nfi_arena *arena, size_t bytes, void *owner, nfi_error *error) {
+    nfi_piece *piece = malloc(sizeof *piece);
+    if (!piece) {
+        nfi_fail(error, NF_ERR_MEMORY, "out of host memory for a graph's temporary");
+        return NULL;
+    }
+    pthread_mutex_lock(&arena->lock);
+    nfi_piece *spare = best_fit(arena, bytes);
+    if (spare)
+        piece = cut(spare, bytes, piece);
+    else
+        *piece = (nfi_piece){
+            .arena = arena, .data = nfi_queue_alloc(arena->queue, bytes, error), .bytes = bytes, .slab_bytes = bytes};
+    if (piece->data) {
+        piece->owner = owner;
+        piece->in_use = true;
+        LIST_INSERT_HEAD(&arena->used, piece, link);
+    } else {
+        free(piece);
+        piece = NULL;
+    }
+    pthread_mutex_unlock(&arena->lock);
+    return piece;
+}
+
+static void absorb_next(nfi_piece *piece) {
+    nfi_piece *next = piece->after;
+    piece->bytes += next->bytes;
+    piece->after = next->after;
+    if (piece->after)
+        piece->after->before = piece;
+    LIST_REMOVE(next, link);
+    free(next);
+}
+
+void nfi_arena_give_back(nfi_piece *piece) {
+    nfi_arena *arena = piece->arena;
+    pthread_mutex_lock(&arena->lock);
+    piece->in_use = false;
+    LIST_REMOVE(piece, link);
+    LIST_INSERT_HEAD(&arena->spare, piece, link);
+    if (piece->after && !piece->after->in_use)
+        absorb_next(piece);
+    if (piece->before && !piece->before->in_use) {
+        piece = piece->before;
+        absorb_next(piece);
+    }
+    if (arena->closed)
+        free_if_whole_slab(piece);
+    unlock_or_destroy(arena);
+}
+
+void *nfi_piece_data(const nfi_piece *piece) {
+    return piece->data;
+}
+
+const nfi_arena *nfi_piece_arena(const nfi_piece *piece) {
+    return piece->arena;
+}
+
+void nfi_arena_visit(nfi_arena *arena, void (*visit)(void *owner, void *user), void *user) {
+    pthread_mutex_lock(&arena->lock);
+    for (nfi_piece *piece = LIST_FIRST(&arena->used); piece; piece = LIST_NEXT(piece, link))
+        visit(piece->owner, user);
+    pthread_mutex_unlock(&arena->lock);
+}

@@ -1,0 +1,160 @@
+/* Beginning and ending a capture, and launching its graph. */
+#include "engine/graph.h"
+
+#include "core/check.h"
+#include "engine/capture.h"
+#include "engine/launch.h"
+#include "profile/hooks.h"
+
+#include <neuralforge/graph.h>
+#include <stdlib.h>
+
+void nf_graph_free(nf_graph *graph) {
+    if (!graph)
+        return;
+    if (graph->native)
+        graph->queue->device->backend->graph_free(graph->queue, graph->native);
+    for (size_t i = 0; i < graph->call_count; i++)
+        free(graph->calls[i]);
+    for (size_t i = 0; i < graph->half_count; i++) {
+        free(graph->halves[i].lifted);
+        nf_release(graph->halves[i].half);
+    }
+    for (size_t i = 0; i < graph->use_count; i++)
+        nfi_storage_release(graph->uses[i].storage);
+    nfi_arena_close(graph->temporaries);
+    nfi_arena_close(graph->scratch);
+    nfi_queue_release(graph->queue);
+    free(graph->calls);
+    free(graph->halves);
+    free(graph->uses);
+    free(graph);
+}
+
+static void abandon(nf_ctx *c) {
+    nf_graph_free(nfi_capture_pause(c));
+}
+
+nf_status nf_capture_begin(nf_ctx *c, uint32_t flags) {
+    if (!nfi_check_eager(c, "capture_begin") || !nfi_check_flags(c, "capture_begin", flags, 0))
+        return nf_check(c);
+    nf_graph *graph = calloc(1, sizeof *graph);
+    if (!graph)
+        return nfi_fail(&c->error, NF_ERR_MEMORY, "out of host memory for a graph");
+    graph->queue = nfi_queue_retain(c->queue);
+    graph->temporaries = nfi_arena_new(c->queue, &c->error);
+    graph->scratch = nfi_arena_new(c->queue, &c->error);
+    if (nfi_healthy(c)) {
+        nfi_capture_resume(c, graph);
+        c->abandon_capture = abandon;
+    } else {
+        nf_graph_free(graph);
+    }
+    return nf_check(c);
+}
+
+/* Scratch has an arena of its own, as what is spare among the temporaries now was in use at the time of a call. */
+static void build_native(nf_ctx *c, nf_graph *graph) {
+    const nfi_backend *backend = c->queue->device->backend;
+    if (!backend->graph_new || graph->call_count == 0)
+        return;
+    c->queue->arena = graph->scratch;
+    if (c->queue->track)
+        nfi_track_pause(c->queue->track, true);
+    graph->native = backend->graph_new(c->queue, graph->calls, graph->call_count, &c->error);
+    if (c->queue->track)
+        nfi_track_pause(c->queue->track, false);
+    c->queue->arena = NULL;
+}
+
+nf_graph *nf_capture_end(nf_ctx *c) {
+    if (!c || !nfi_require(c, c->capture, NF_ERR_CAPTURE, "capture_end: there is no capture; call nf_capture_begin"))
+        return NULL;
+    if (nfi_healthy(c))
+        nfi_capture_finish(c);
+    nf_graph *graph = nfi_capture_pause(c);
+    if (nfi_healthy(c))
+        build_native(c, graph);
+    if (!nfi_healthy(c)) {
+        nf_graph_free(graph);
+        return NULL;
+    }
+    for (size_t i = 0; i < graph->use_count; i++)
+        if (graph->uses[i].writes > 0 && !graph->uses[i].clear)
+            graph->uses[i].storage->written_by_graph = true;
+    return graph;
+}
+
+static bool check_use(nf_ctx *c, const nfi_use *use) {
+    const nfi_storage *storage = use->storage;
+    return nfi_require(c, use->replaced || !storage->unwritten, NF_ERR_CAPTURE,
+                       "graph_launch: the graph reads an output of another graph, which has no values yet; launch "
+                       "that one first") &&
+           nfi_require(c, !use->assumes || storage->clear == (use->assumes == NFI_ASSUMES_CLEAR), NF_ERR_CAPTURE,
+                       "graph_launch: the graph steps an optimizer as if a parameter had %s gradient, but it has %s; "
+                       "capture the whole step, beginning with zero_grad",
+                       storage->clear ? "a" : "no", storage->clear ? "none" : "one");
+}
+
+static void ready(nf_ctx *c, const nfi_use *use) {
+    nfi_storage *storage = use->storage;
+    if (use->replaced)
+        storage->owes_zeros = storage->unwritten = false;
+    if (use->writes > 0)
+        nfi_storage_will_write(storage, c->queue, &c->error);
+    else
+        nfi_storage_will_read(storage, c->queue, &c->error);
+}
+
+/* After a failure, what the graph was to replace may hold anything. */
+static void settle(const nfi_use *use, bool ran) {
+    nfi_storage *storage = use->storage;
+    if (ran && use->clear) {
+        storage->clear = true;
+        storage->owes_zeros = use->owes_zeros;
+    } else if (!ran && storage->is_gradient && (use->replaced || use->clear)) {
+        nfi_storage_clear(storage);
+    } else if (!ran && use->replaced) {
+        storage->unwritten = true;
+    }
+}
+
+static void refresh(nf_ctx *c, nfi_half_copy *copy) {
+    const uint64_t version = copy->param->version;
+    if (!copy->lifted || (copy->converted && copy->version == version))
+        return;
+    copy->converted = nfi_run(c, copy->lifted);
+    copy->version = version;
+}
+
+static void run(nf_ctx *c, nf_graph *graph) {
+    for (size_t i = 0; i < graph->half_count && nfi_healthy(c); i++)
+        refresh(c, &graph->halves[i]);
+    if (graph->native && nfi_healthy(c))
+        c->queue->device->backend->graph_launch(c->queue, graph->native, &c->error);
+    for (size_t i = 0; !graph->native && i < graph->call_count && nfi_healthy(c); i++)
+        nfi_run(c, graph->calls[i]);
+}
+
+nf_status nf_graph_launch(nf_ctx *c, nf_graph *graph) {
+    const char *op = "graph_launch";
+    /* The graph's kernels point to their queue's fault record, work counter and vendor workspaces. */
+    if (!nfi_check_pointer(c, op, "the graph", graph) || !nfi_check_eager(c, op) ||
+        !nfi_require(c, graph->queue == c->queue, NF_ERR_CAPTURE,
+                     "%s: another context captured this graph; launch it there, or capture one here", op))
+        return nf_check(c);
+    for (size_t i = 0; i < graph->use_count; i++)
+        if (!check_use(c, &graph->uses[i]))
+            return nf_check(c);
+    size_t readied = 0;
+    while (readied < graph->use_count && nfi_healthy(c))
+        ready(c, &graph->uses[readied++]);
+    if (c->queue->track)
+        nfi_track_begin(c->queue->track, NFI_SPAN_GRAPH, op, 0);
+    run(c, graph);
+    if (c->queue->track)
+        nfi_track_end(c->queue->track);
+    for (size_t i = 0; i < readied; i++)
+        settle(&graph->uses[i], nfi_healthy(c));
+    return nf_check(c);
+}

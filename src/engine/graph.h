@@ -1,0 +1,47 @@
+/* A graph: capture.c fills it, and graph.c finishes and launches it. */
+#ifndef NFI_ENGINE_GRAPH_H
+#define NFI_ENGINE_GRAPH_H
+
+#include "core/arena.h"
+#include "core/context.h"
+
+/* What the graph does to a storage that outlasts a launch. It holds a reference. */
+typedef struct {
+    nfi_storage *storage;
+    uint64_t writes;
+    bool replaced;          /* what it holds before a launch is never used */
+    bool clear, owes_zeros; /* of a gradient, after the work recorded so far */
+    enum { NFI_ASSUMES_NOTHING, NFI_ASSUMES_CLEAR, NFI_ASSUMES_GRADIENT } assumes; /* of a gradient, before a launch */
+} nfi_use;
+
+/* A parameter's half copy. If the graph never writes the parameter, the conversion is taken out of its calls, and runs
+ * before a launch only when the parameter has changed. */
+typedef struct {
+    nfi_storage *param;
+    nf_tensor *half;
+    size_t position;  /* of the conversion among the calls */
+    nfi_call *lifted; /* the conversion, once it has been taken out */
+    bool converted;
+    uint64_t version; /* of the parameter, when that last ran */
+} nfi_half_copy;
+
+struct nf_graph {
+    nfi_queue *queue;
+    nfi_arena *temporaries, *scratch;
+    nfi_call **calls; /* each is one block with its views */
+    size_t call_count, call_capacity;
+    nfi_use *uses;
+    size_t use_count, use_capacity;
+    nfi_half_copy *halves;
+    size_t half_count, half_capacity;
+    bool writes_gradients;
+    void *native; /* the backend's own form, if it has one */
+};
+
+/* NULL if the graph has not used the storage. A pointer lasts until the next use is added. */
+nfi_use *nfi_graph_find_use(const nf_graph *graph, const nfi_storage *storage);
+
+/* Completes the calls and the uses of the capture in progress. */
+void nfi_capture_finish(nf_ctx *c);
+
+#endif
