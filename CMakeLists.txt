@@ -10,6 +10,7 @@ option(NF_BUILD_BENCHMARKS "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(NF_INSTALL "Generate the install rules" ${PROJECT_IS_TOP_LEVEL})
 option(NF_WERROR "Treat compiler warnings as errors" OFF)
 option(NF_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(NF_SANITIZE_THREADS "Build with ThreadSanitizer" OFF)
 
 include(GNUInstallDirs)
 include(cmake/compiler.cmake)

@@ -5,6 +5,9 @@ add_executable(bench_kernels kernels/check.c kernels/main.c kernels/server.c ker
                              kernels/work.c kernels/workload.c)
 target_link_libraries(bench_kernels PRIVATE neuralforge::neuralforge bench_driver)
 
+add_executable(bench_launch launch.c)
+target_link_libraries(bench_launch PRIVATE neuralforge::neuralforge bench_driver)
+
 add_executable(first_gelu startup/first_gelu.c)
 target_link_libraries(first_gelu PRIVATE neuralforge::neuralforge m)
 

@@ -25,6 +25,10 @@ static struct {
     int (*event_record)(void *event, void *stream);
     int (*event_wait)(void *event);
     int (*event_elapsed)(float *ms, void *start, void *end);
+    int (*module_load)(void **module, const void *image);
+    int (*function_get)(void **function, void *module, const char *name);
+    int (*launch)(void *function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y,
+                  unsigned block_z, unsigned shared_bytes, void *stream, void **arguments, void **extra);
 } cu;
 
 static bool find(void *library, const char *name, void *function) {
@@ -41,7 +45,9 @@ static bool open_driver(void) {
            find(l, "cuMemAlloc_v2", &cu.allocate) && find(l, "cuMemFree_v2", &cu.release) &&
            find(l, "cuMemcpyDtoDAsync_v2", &cu.copy) && find(l, "cuEventCreate", &cu.event_create) &&
            find(l, "cuEventDestroy_v2", &cu.event_destroy) && find(l, "cuEventRecord", &cu.event_record) &&
-           find(l, "cuEventSynchronize", &cu.event_wait) && find(l, "cuEventElapsedTime", &cu.event_elapsed);
+           find(l, "cuEventSynchronize", &cu.event_wait) && find(l, "cuEventElapsedTime", &cu.event_elapsed) &&
+           find(l, "cuModuleLoadData", &cu.module_load) && find(l, "cuModuleGetFunction", &cu.function_get) &&
+           find(l, "cuLaunchKernel", &cu.launch);
 }
 
 bool driver_create_context(int ordinal) {
@@ -82,4 +88,36 @@ double driver_copy_ms(int ordinal, size_t bytes, int burst) {
         cu.release(memory);
     cu.context_pop(&context);
     return ms;
+}
+
+enum { ADDED_FLOATS = 16 };
+static void *add_kernel;
+static address add_operands[3];
+
+bool driver_load_add(int ordinal) {
+    static const char ptx[] = ".version 6.3\n"
+                              ".target sm_60\n"
+                              ".address_size 64\n"
+                              ".visible .entry add_floats(.param .u64 a, .param .u64 b, .param .u64 sum) {\n"
+                              "  .reg .u32 i; .reg .u64 pa, pb, ps; .reg .f32 x, y;\n"
+                              "  mov.u32 i, %tid.x;\n"
+                              "  ld.param.u64 pa, [a]; ld.param.u64 pb, [b]; ld.param.u64 ps, [sum];\n"
+                              "  mad.wide.u32 pa, i, 4, pa; mad.wide.u32 pb, i, 4, pb; mad.wide.u32 ps, i, 4, ps;\n"
+                              "  ld.f32 x, [pa]; ld.f32 y, [pb]; add.f32 x, x, y; st.f32 [ps], x;\n"
+                              "  ret;\n"
+                              "}\n";
+    void *module = NULL;
+    bool loaded = driver_create_context(ordinal) && !cu.module_load(&module, ptx) &&
+                  !cu.function_get(&add_kernel, module, "add_floats");
+    for (int i = 0; loaded && i < 3; i++)
+        loaded = !cu.allocate(&add_operands[i], ADDED_FLOATS * sizeof(float));
+    return loaded;
+}
+
+bool driver_launch_adds(void *stream, int count) {
+    void *arguments[] = {&add_operands[0], &add_operands[1], &add_operands[2]};
+    int failed = 0;
+    for (int i = 0; i < count && !failed; i++)
+        failed = cu.launch(add_kernel, 1, 1, 1, ADDED_FLOATS, 1, 1, 0, stream, arguments, NULL);
+    return !failed;
 }

@@ -11,4 +11,8 @@ bool driver_create_context(int ordinal);
 /* The median milliseconds of a device-to-device copy over a few bursts, or NaN if the driver cannot tell. */
 double driver_copy_ms(int ordinal, size_t bytes, int burst);
 
+/* Loads a kernel that adds 16 floats, and leaves the device's context current. The second queues it `count` times. */
+bool driver_load_add(int ordinal);
+bool driver_launch_adds(void *stream, int count);
+
 #endif

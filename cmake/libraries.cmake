@@ -41,7 +41,7 @@ endforeach()
 # nodelete: dlclose must not unmap code that fork handlers, OpenMP's threads and the driver still point into.
 set(nf_version_script ${PROJECT_SOURCE_DIR}/cmake/neuralforge.map)
 target_link_options(neuralforge PRIVATE LINKER:--version-script=${nf_version_script} LINKER:-z,nodelete)
-if(NOT NF_SANITIZE) # Clang leaves the sanitizers' runtime to the program.
+if(NOT NF_SANITIZE_FLAGS) # Clang leaves the sanitizers' runtime to the program.
     target_link_options(neuralforge PRIVATE LINKER:--no-undefined)
 endif()
 set_target_properties(neuralforge PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}

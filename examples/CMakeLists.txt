@@ -6,12 +6,18 @@ add_library(example_common STATIC ${common_sources})
 target_include_directories(example_common PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(example_common PUBLIC neuralforge::neuralforge m)
 
+add_executable(priority priority.c)
+target_link_libraries(priority PRIVATE neuralforge::neuralforge Threads::Threads)
+
 add_executable(train_gpt train_gpt/main.c train_gpt/model.c train_gpt/options.c)
 target_link_libraries(train_gpt PRIVATE example_common)
 
 if(NF_BUILD_TESTS)
     nf_add_test(vector_add PROGRAM vector_add)
     set_tests_properties(vector_add PROPERTIES PASS_REGULAR_EXPRESSION "11 22 33 44, on ")
+
+    nf_add_test(priority PROGRAM priority ARGS cpu)
+    set_tests_properties(priority PROPERTIES PASS_REGULAR_EXPRESSION "priority -1 +[1-9]")
 
     set(check ${CMAKE_CURRENT_SOURCE_DIR}/train_gpt/check.sh)
     foreach(name learns repeats refuses)

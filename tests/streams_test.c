@@ -1,18 +1,11 @@
 /* Several contexts on one device, in one thread and in many. */
+#include "support/delay.h"
 #include "support/testing.h"
 
 #include <pthread.h>
+#include <string.h>
 
-enum { COUNT = 1 << 16, THREADS = 4, ROUNDS = 2 /* the first compiles the kernels, which hides any race */ };
-
-/* Queues a few milliseconds of work, so that what follows on this context runs late. */
-static void delay(nf_ctx *c) {
-    if (!on_gpu())
-        return;
-    nf_tensor *x = nf_full(c, NF_F32, NF_DIMS(2048, 2048), 0);
-    for (int i = 0; i < 12; i++)
-        x = nf_matmul(c, x, x);
-}
+enum { COUNT = 1 << 16, THREADS = 8, ROUNDS = 2 /* the first compiles the kernels, which hides any race */ };
 
 static nf_tensor *filled(nf_ctx *c, double value) {
     return nf_full(c, NF_F32, NF_DIMS(COUNT), value);
@@ -73,6 +66,51 @@ static void work_survives_the_context_that_queued_it(void **state) {
         assert_filled(c, x, 7 + round);
         nf_release(x);
     }
+}
+
+static void a_context_waits_for_the_event_of_another(void **state) {
+    nf_ctx *c = *state, *cpu = nf_ctx_new("cpu");
+    const nf_ctx_opts opts = {.size = sizeof opts, .priority = INT64_MIN};
+    nf_ctx *urgent = nf_ctx_new_with(test_device(), &opts);
+    nf_event *done = nf_event_new(c), *after = nf_event_new(urgent);
+    assert_error(urgent, nf_event_wait(urgent, done), NF_ERR_ARGUMENT, "never recorded");
+    assert_error(urgent, nf_event_sync(urgent, NULL), NF_ERR_ARGUMENT, "NULL");
+    for (int round = 0; round < ROUNDS; round++) {
+        delay(c);
+        nf_event_record(c, done);
+        nf_event_wait(urgent, done);
+        nf_event_record(urgent, after);
+        double ms = -1;
+        assert_int_equal(nf_event_wait(cpu, after), NF_OK);
+        assert_int_equal(nf_event_elapsed(urgent, done, after, &ms), NF_OK);
+        assert_true(ms >= -0.01); /* without the wait, it would be minus the delay */
+    }
+    nf_event_free(done);
+    nf_event_free(after);
+    nf_ctx_free(urgent);
+    nf_ctx_free(cpu);
+}
+
+static void bad_options_are_refused(void **state) {
+    const struct {
+        nf_ctx_opts opts;
+        const char *text;
+    } refusals[] = {
+        {{.size = 4}, "size"},
+        {{.size = sizeof(nf_ctx_opts), .flags = 4}, "flags"},
+        {{.size = sizeof(nf_ctx_opts), .priority = 1}, "priority is 1"},
+        {{.size = sizeof(nf_ctx_opts), .stream = state}, "NF_CTX_ADOPT_STREAM"},
+        {{.size = sizeof(nf_ctx_opts), .flags = NF_CTX_ADOPT_STREAM, .priority = -1}, "its own priority"},
+        {{.size = sizeof(nf_ctx_opts), .flags = NF_CTX_ADOPT_STREAM}, "cpu cannot adopt"},
+    };
+    for (int i = 0; i < NFI_COUNT(refusals); i++) {
+        nf_ctx *c = nf_ctx_new_with("cpu", &refusals[i].opts);
+        assert_int_not_equal(nf_clear_error(c), NF_OK);
+        assert_non_null(strstr(nf_error_message(c), refusals[i].text));
+        assert_null(nf_ctx_stream(c));
+        nf_ctx_free(c);
+    }
+    assert_int_equal(nf_ctx_stream(*state) != NULL, on_gpu());
 }
 
 /* CMocka's assertions belong to the main thread, so a worker only leaves its result. */
@@ -174,6 +212,8 @@ int main(int argc, char **argv) {
         DEVICE_TEST(a_reader_waits_for_a_delayed_writer),
         DEVICE_TEST(a_writer_waits_for_a_delayed_reader),
         DEVICE_TEST(work_survives_the_context_that_queued_it),
+        DEVICE_TEST(a_context_waits_for_the_event_of_another),
+        DEVICE_TEST(bad_options_are_refused),
         DEVICE_TEST(threads_share_weights),
         DEVICE_TEST(a_context_moves_between_threads),
         DEVICE_TEST(tensors_are_released_elsewhere_while_their_context_works),

@@ -15,7 +15,24 @@
  * that NULL and reports NF_ERR_MEMORY. */
 NF_API nf_ctx *nf_ctx_new(const char *device);
 
-/* Ends every scope. Tensors held through nf_take or nf_retain stay valid. */
+enum {
+    NF_CTX_ADOPT_STREAM = 1,   /* the context works on `stream`, where NULL is CUDA's legacy default stream */
+    NF_CTX_UNIFIED_MEMORY = 2, /* its tensors are in managed memory: see nf_prefetch and nf_host_data */
+};
+
+typedef struct {
+    uint32_t size, flags; /* size is sizeof(nf_ctx_opts) */
+    int64_t priority;     /* 0, or below it for more urgent work, as in CUDA; clamped to the card's range */
+    void *stream;         /* a cudaStream_t of the device's primary context, which must last until nf_ctx_free */
+} nf_ctx_opts;
+
+/* nf_ctx_new with options (nullable). The CPU ignores a priority and NF_CTX_UNIFIED_MEMORY, and refuses a stream. */
+NF_API nf_ctx *nf_ctx_new_with(const char *device, const nf_ctx_opts *opts);
+
+/* The cudaStream_t on which the context works, valid until nf_ctx_free. NULL on the CPU, and if nf_ctx_new failed. */
+NF_API void *nf_ctx_stream(const nf_ctx *c);
+
+/* Ends every scope, and waits for the context's work. Tensors held through nf_take or nf_retain stay valid. */
 NF_API void nf_ctx_free(nf_ctx *c);
 
 /* What was chosen: "cpu" or "cuda:N". Empty if nf_ctx_new failed. */

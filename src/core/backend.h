@@ -4,6 +4,7 @@
 
 #include "core/op.h"
 
+#include <neuralforge/context.h>
 #include <stdatomic.h>
 
 typedef struct nfi_backend nfi_backend;
@@ -11,9 +12,10 @@ typedef struct nfi_backend nfi_backend;
 /* One per device, made by its backend, and never freed: tensors may be released as late as an atexit handler. */
 typedef struct {
     const nfi_backend *backend;
-    char id[16];    /* "cpu" or "cuda:N" */
-    char name[256]; /* the hardware, in words */
-    atomic_size_t in_use, peak;
+    char id[16];                       /* "cpu" or "cuda:N" */
+    char name[256];                    /* the hardware, in words */
+    atomic_size_t in_use, peak, limit; /* see nf_memory_stats */
+    atomic_uint_fast64_t allocations, frees, retries, failures;
 } nfi_device;
 
 /* An ordered stream of work on a device; a backend embeds it first in its own struct. It belongs to one context, but
@@ -25,6 +27,7 @@ struct nfi_queue {
     atomic_int references;   /* kept by the core */
     atomic_bool retired;     /* its context is gone, and its work is done */
     struct nfi_arena *arena; /* serves new storage and scratch while a graph is being made */
+    bool unified;            /* the host can reach the memory that it allocates */
 };
 
 /* queue_free, free, order and event_free may be called from any thread at any time, even while the queue's context is
@@ -68,6 +71,26 @@ struct nfi_backend {
     void *(*graph_new)(nfi_queue *queue, nfi_call *const *calls, size_t count, nfi_error *error);
     nf_status (*graph_launch)(nfi_queue *queue, void *graph, nfi_error *error);
     void (*graph_free)(nfi_queue *queue, void *graph);
+
+    /* Gives the device's cached memory back to the system. */
+    nf_status (*trim)(nfi_queue *queue, nfi_error *error);
+
+    /* The rest are NULL for a backend whose calls finish before they return. configure comes straight after queue_new,
+     * and retire after the context's last sync. */
+    nf_status (*configure)(nfi_queue *queue, const nf_ctx_opts *opts, nfi_error *error);
+    void (*retire)(nfi_queue *queue);
+    void *(*stream)(const nfi_queue *queue);
+
+    /* The first holds up a queue of any of the backend's devices. The second holds up the caller, on any thread; with
+     * no event it only fails if the device cannot be used. */
+    nf_status (*event_wait)(nfi_queue *queue, void *event, nfi_error *error);
+    nf_status (*event_sync)(nfi_device *device, void *event, nfi_error *error);
+
+    /* Host memory that copy_async can take. pinned_free may be called as free is. */
+    void *(*pinned_alloc)(nfi_device *device, size_t bytes, nfi_error *error);
+    void (*pinned_free)(nfi_device *device, void *data);
+    nf_status (*copy_async)(nfi_queue *queue, void *dst, const void *src, size_t bytes, bool to_host, nfi_error *error);
+    nf_status (*prefetch)(nfi_queue *queue, const void *data, size_t bytes, bool to_host, nfi_error *error);
 };
 
 extern const nfi_backend nfi_cpu_backend;
@@ -75,6 +98,15 @@ extern const nfi_backend nfi_cuda_backend; /* only with NFI_WITH_CUDA */
 
 nfi_queue *nfi_queue_retain(nfi_queue *queue);
 void nfi_queue_release(nfi_queue *queue);
+
+/* For memory that does not come from the backend's alloc. The first counts a block in the statistics, or fails at the
+ * limit. */
+nf_status nfi_device_charge(nfi_device *device, size_t bytes, nfi_error *error);
+void nfi_device_refund(nfi_device *device, size_t bytes);
+
+static inline double nfi_mebibytes(size_t bytes) {
+    return (double)bytes / (1 << 20);
+}
 
 /* The backend's alloc and free, counted in the device's statistics. */
 void *nfi_queue_alloc(nfi_queue *queue, size_t bytes, nfi_error *error);

@@ -5,6 +5,7 @@
 #include "profile/hooks.h"
 
 #include <ctype.h>
+#include <inttypes.h>
 #include <limits.h>
 #include <neuralforge/device.h>
 #include <stdlib.h>
@@ -74,14 +75,47 @@ static nfi_queue *open_queue(const char *device, nfi_error *error) {
     return NULL;
 }
 
+static bool read_options(nf_ctx *c, const nf_ctx_opts *given, nf_ctx_opts *opts) {
+    const char *op = "ctx_new";
+    if (!nfi_read_options(c, op, given, opts, sizeof *opts) ||
+        !nfi_check_flags(c, op, opts->flags, NF_CTX_ADOPT_STREAM | NF_CTX_UNIFIED_MEMORY))
+        return false;
+    const bool adopts = opts->flags & NF_CTX_ADOPT_STREAM;
+    return nfi_require(c, opts->priority <= 0, NF_ERR_ARGUMENT,
+                       "%s: the priority is %" PRId64 "; use 0, or a negative one for more urgent work", op,
+                       opts->priority) &&
+           nfi_require(c, adopts || !opts->stream, NF_ERR_ARGUMENT,
+                       "%s: a stream is given; add NF_CTX_ADOPT_STREAM to the flags", op) &&
+           nfi_require(c, !adopts || !opts->priority, NF_ERR_ARGUMENT,
+                       "%s: an adopted stream keeps its own priority; leave the priority 0", op);
+}
+
+static nf_status configure(nfi_queue *queue, const nf_ctx_opts *opts, nfi_error *error) {
+    if (queue->device->backend->configure)
+        return queue->device->backend->configure(queue, opts, error);
+    if (opts->flags & NF_CTX_ADOPT_STREAM)
+        return nfi_fail(error, NF_ERR_DEVICE, "ctx_new: %s cannot adopt a stream; use \"cuda\"", queue->device->id);
+    return NF_OK;
+}
+
 nf_ctx *nf_ctx_new(const char *device) {
+    return nf_ctx_new_with(device, NULL);
+}
+
+nf_ctx *nf_ctx_new_with(const char *device, const nf_ctx_opts *opts) {
     nf_ctx *c = calloc(1, sizeof *c);
     if (!c)
         return NULL;
     c->grad_enabled = true;
-    c->queue = open_queue(device, &c->error);
-    if (c->queue)
-        c->queue->references = 1;
+    nf_ctx_opts chosen;
+    nfi_queue *queue = read_options(c, opts, &chosen) ? open_queue(device, &c->error) : NULL;
+    if (!queue)
+        return c;
+    queue->references = 1;
+    if (configure(queue, &chosen, &c->error) == NF_OK)
+        c->queue = queue;
+    else
+        nfi_queue_release(queue);
     nfi_profile_open(c);
     return c;
 }
@@ -97,6 +131,8 @@ void nf_ctx_free(nf_ctx *c) {
             nfi_error ignored = {0};
             c->queue->device->backend->sync(c->queue, &ignored);
             c->queue->retired = true;
+            if (c->queue->device->backend->retire)
+                c->queue->device->backend->retire(c->queue);
         }
         nfi_queue_release(c->queue);
         nf_ctx *source = c->source;
@@ -107,6 +143,10 @@ void nf_ctx_free(nf_ctx *c) {
 
 const char *nf_ctx_device(const nf_ctx *c) {
     return c && c->queue ? c->queue->device->id : "";
+}
+
+void *nf_ctx_stream(const nf_ctx *c) {
+    return c && c->queue && c->queue->device->backend->stream ? c->queue->device->backend->stream(c->queue) : NULL;
 }
 
 nf_status nf_check(const nf_ctx *c) {

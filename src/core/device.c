@@ -1,4 +1,4 @@
-/* What a program may ask of its device: the name, the memory in use, and the time between events. */
+/* What a program may ask of its device: the name, the memory, and events. */
 #include "core/check.h"
 
 #include <neuralforge/device.h>
@@ -7,7 +7,7 @@
 struct nf_event {
     nfi_device *device;
     void *handle;
-    bool recorded;
+    atomic_bool recorded;
 };
 
 const char *nf_device_name(const nf_ctx *c) {
@@ -28,12 +28,30 @@ nf_status nf_get_memory_stats(nf_ctx *c, nf_memory_stats *stats) {
     stats->in_use = device->in_use;
     stats->peak = device->peak;
     stats->reserved = device->backend->reserved_bytes(device);
+    stats->limit = device->limit;
+    stats->allocations = device->allocations;
+    stats->frees = device->frees;
+    stats->retries = device->retries;
+    stats->failures = device->failures;
     return NF_OK;
 }
 
 nf_status nf_reset_peak_memory(nf_ctx *c) {
     if (nfi_healthy(c))
         c->queue->device->peak = (size_t)c->queue->device->in_use;
+    return nf_check(c);
+}
+
+nf_status nf_set_memory_limit(nf_ctx *c, uint64_t bytes) {
+    if (nfi_healthy(c))
+        c->queue->device->limit = bytes;
+    return nf_check(c);
+}
+
+/* Clean-up, so it works on a failed context too. */
+nf_status nf_trim_memory(nf_ctx *c) {
+    if (c && c->queue)
+        c->queue->device->backend->trim(c->queue, &c->error);
     return nf_check(c);
 }
 
@@ -67,6 +85,26 @@ nf_status nf_event_record(nf_ctx *c, nf_event *event) {
     if (check_event(c, "event_record", "the event", event) && nfi_check_eager(c, "event_record"))
         event->recorded = event->device->backend->event_record(c->queue, event->handle, &c->error) == NF_OK;
     return nf_check(c);
+}
+
+static bool check_recorded(nf_ctx *c, const char *op, const nf_event *event) {
+    return nfi_check_pointer(c, op, "the event", event) && nfi_check_eager(c, op) &&
+           nfi_require(c, event->recorded, NF_ERR_ARGUMENT,
+                       "%s: the event was never recorded; call nf_event_record first", op);
+}
+
+nf_status nf_event_sync(nf_ctx *c, nf_event *event) {
+    if (check_recorded(c, "event_sync", event) && event->device->backend->event_sync)
+        event->device->backend->event_sync(event->device, event->handle, &c->error);
+    return nf_check(c);
+}
+
+nf_status nf_event_wait(nf_ctx *c, nf_event *event) {
+    if (!check_recorded(c, "event_wait", event) || !event->device->backend->event_wait)
+        return nf_check(c);
+    if (!c->queue->device->backend->event_wait)
+        return nf_event_sync(c, event);
+    return c->queue->device->backend->event_wait(c->queue, event->handle, &c->error);
 }
 
 nf_status nf_event_elapsed(nf_ctx *c, nf_event *start, nf_event *end, double *ms) {

@@ -11,21 +11,53 @@ void nfi_queue_release(nfi_queue *queue) {
         queue->device->backend->queue_free(queue);
 }
 
+static nf_status check_limit(nfi_device *device, size_t in_use, size_t bytes, nfi_error *error) {
+    const size_t limit = device->limit;
+    if (!limit || (bytes <= limit && in_use <= limit - bytes))
+        return NF_OK;
+    device->failures++;
+    return nfi_fail(error, NF_ERR_MEMORY,
+                    "out of memory on %s: %.1f MiB (%zu bytes) were asked for, tensors hold %.1f MiB, and the limit is "
+                    "%.1f MiB; use a smaller batch, end scopes sooner, or raise it with nf_set_memory_limit",
+                    device->id, nfi_mebibytes(bytes), bytes, nfi_mebibytes(in_use), nfi_mebibytes(limit));
+}
+
+nf_status nfi_device_charge(nfi_device *device, size_t bytes, nfi_error *error) {
+    size_t before = device->in_use;
+    do {
+        NFI_TRY(check_limit(device, before, bytes, error));
+    } while (!atomic_compare_exchange_weak(&device->in_use, &before, before + bytes));
+    size_t peak = device->peak;
+    while (peak < before + bytes && !atomic_compare_exchange_weak(&device->peak, &peak, before + bytes)) {
+    }
+    atomic_fetch_add_explicit(&device->allocations, 1, memory_order_relaxed);
+    return NF_OK;
+}
+
+void nfi_device_refund(nfi_device *device, size_t bytes) {
+    atomic_fetch_sub(&device->in_use, bytes);
+    atomic_fetch_add_explicit(&device->frees, 1, memory_order_relaxed);
+}
+
+/* Charges last, so that a request which fails never shows in the peak. */
 void *nfi_queue_alloc(nfi_queue *queue, size_t bytes, nfi_error *error) {
     nfi_device *device = queue->device;
-    void *data = device->backend->alloc(queue, bytes, error);
-    if (!data)
+    if (check_limit(device, device->in_use, bytes, error) != NF_OK)
         return NULL;
-    const size_t in_use = atomic_fetch_add(&device->in_use, bytes) + bytes;
-    size_t peak = device->peak;
-    while (peak < in_use && !atomic_compare_exchange_weak(&device->peak, &peak, in_use)) {
+    void *data = device->backend->alloc(queue, bytes, error);
+    if (!data) {
+        device->failures += error->status == NF_ERR_MEMORY;
+        return NULL;
     }
-    return data;
+    if (nfi_device_charge(device, bytes, error) == NF_OK)
+        return data;
+    device->backend->free(queue, data, bytes);
+    return NULL;
 }
 
 void nfi_queue_dealloc(nfi_queue *queue, void *data, size_t bytes) {
     if (!data)
         return;
     queue->device->backend->free(queue, data, bytes);
-    atomic_fetch_sub(&queue->device->in_use, bytes);
+    nfi_device_refund(queue->device, bytes);
 }

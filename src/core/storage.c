@@ -1,6 +1,7 @@
 #include "core/storage.h"
 
 #include "base/array.h"
+#include "core/pin.h"
 #include "core/scratch.h"
 
 #include <stdlib.h>
@@ -43,6 +44,8 @@ static nf_status follow(nfi_queue *later, nfi_queue *earlier, nfi_error *error) 
 void nfi_storage_release(nfi_storage *storage) {
     if (!storage || atomic_fetch_sub(&storage->references, 1) != 1)
         return;
+    if (storage->pin)
+        nfi_pin_release(storage);
     bool idle = true;
     for (size_t i = 0; i < storage->user_count; i++) {
         idle &= follow(storage->home, storage->users[i], NULL) == NF_OK;
@@ -92,6 +95,8 @@ static nf_status join_as_writer(nfi_storage *storage, nfi_queue *queue, nfi_erro
 }
 
 static nf_status join(nfi_storage *storage, nfi_queue *queue, bool writes, nfi_error *error) {
+    if (storage->pin)
+        return nfi_pin_wait(storage->pin, writes, error);
     if (!queue->device->backend->order || (queue == storage->home && !storage->shared))
         return NF_OK;
     pthread_mutex_lock(&storage->lock);

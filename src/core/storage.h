@@ -15,6 +15,7 @@ typedef struct {
     atomic_bool owes_zeros;       /* its contents are zeros that have yet to be written */
     atomic_bool clear;            /* nothing has written it since nfi_storage_clear */
     bool is_gradient;
+    struct nfi_pin *pin; /* NULL unless it is pinned host memory */
 
     nfi_piece *piece;             /* holds `data`, if it was made during a capture */
     atomic_bool unwritten;        /* a graph's output that no launch has filled */

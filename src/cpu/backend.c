@@ -164,4 +164,5 @@ const nfi_backend nfi_cpu_backend = {
     .event_record = event_record,
     .event_elapsed = event_elapsed,
     .run = run,
+    .trim = nfi_cpu_trim,
 };

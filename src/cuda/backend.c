@@ -51,16 +51,43 @@ static int device_count(void) {
     return count;
 }
 
-static void queue_free(nfi_queue *base) {
+/* Tensors may keep the queue for long after its context, so it gives up all that only the context needed. */
+static void retire(nfi_queue *base) {
     nfi_cuda_queue *queue = (nfi_cuda_queue *)base;
     nfi_cuda_device *device = nfi_cuda_device_of(queue);
     nfi_cuda_gemm_state_free(queue);
+    CUcontext previous;
+    if (!nfi_cuda_can_clean_up() || nfi_cuda_enter(device, &previous, NULL) != NF_OK)
+        return;
+    nfi_cuda_staging_free(queue);
+    nfi_cuda_close_spare_blocks(queue);
+    pthread_mutex_lock(&queue->stream_lock);
+    if (queue->stream != queue->own_stream) {
+        /* Another thread may have put a wait there since the last sync, which a later free must still follow. */
+        nfi_cuda_check(device, cudaStreamSynchronize(queue->stream), "leaving a stream", NULL);
+        queue->stream = queue->own_stream;
+    }
+    pthread_mutex_unlock(&queue->stream_lock);
+    nfi_cuda_leave(device, previous);
+}
+
+static void queue_free(nfi_queue *base) {
+    nfi_cuda_queue *queue = (nfi_cuda_queue *)base;
+    nfi_cuda_device *device = nfi_cuda_device_of(queue);
+    retire(base);
+    if (!nfi_cuda_can_clean_up())
+        return; /* it stays in the list, whose lock a fork may have left held */
+    pthread_mutex_lock(&device->memory_lock);
+    nfi_cuda_queue **link = &device->queues;
+    while (*link != queue)
+        link = &(*link)->next;
+    *link = queue->next;
+    pthread_mutex_unlock(&device->memory_lock);
+
     nfi_cuda_free(base, queue->words, sizeof *queue->words);
     CUcontext previous;
-    if (queue->stream && nfi_cuda_can_clean_up() && nfi_cuda_enter(device, &previous, NULL) == NF_OK) {
-        nfi_cuda_staging_free(queue);
-        nfi_cuda_release_spare_blocks(queue);
-        nfi_cuda_check(device, cudaStreamDestroy(queue->stream), "destroying a stream", NULL);
+    if (queue->own_stream && nfi_cuda_enter(device, &previous, NULL) == NF_OK) {
+        nfi_cuda_check(device, cudaStreamDestroy(queue->own_stream), "destroying a stream", NULL);
         nfi_cuda_leave(device, previous);
     }
     free(queue);
@@ -71,7 +98,7 @@ static nf_status open_stream(nfi_cuda_queue *queue, nfi_error *error) {
     cudaStream_t stream = NULL;
     NFI_TRY(
         nfi_cuda_check(device, cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream", error));
-    queue->stream = stream;
+    queue->stream = queue->own_stream = stream;
     queue->words = nfi_cuda_alloc(&queue->base, sizeof *queue->words, error);
     if (!queue->words)
         return NF_ERR_MEMORY;
@@ -102,6 +129,11 @@ static nfi_queue *queue_new(int index, nfi_error *error) {
     }
     queue->base.device = &device->base;
     queue->spare.lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    queue->stream_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&device->memory_lock);
+    queue->next = device->queues;
+    device->queues = queue;
+    pthread_mutex_unlock(&device->memory_lock);
     if (open_queue(queue, error) != NF_OK) {
         queue_free(&queue->base);
         return NULL;
@@ -109,24 +141,12 @@ static nfi_queue *queue_new(int index, nfi_error *error) {
     return &queue->base;
 }
 
-/* An event of its own each time, since any thread may be here. */
-static nf_status order(nfi_queue *later, nfi_queue *earlier, nfi_error *error) {
-    if (!error && !nfi_cuda_can_clean_up())
-        return NF_OK;
-    nfi_cuda_device *device = (nfi_cuda_device *)later->device;
-    CUcontext previous;
-    NFI_TRY(nfi_cuda_enter(device, &previous, error));
-    cudaEvent_t reached = NULL;
-    cudaError_t result = cudaEventCreateWithFlags(&reached, cudaEventDisableTiming);
-    if (result == cudaSuccess) {
-        result = cudaEventRecord(reached, ((nfi_cuda_queue *)earlier)->stream);
-        if (result == cudaSuccess)
-            result = cudaStreamWaitEvent(((nfi_cuda_queue *)later)->stream, reached, 0);
-        (void)cudaEventDestroy(reached);
-    }
-    const nf_status status = nfi_cuda_check(device, result, "ordering two contexts", error);
-    nfi_cuda_leave(device, previous);
-    return status;
+static void *alloc(nfi_queue *queue, size_t bytes, nfi_error *error) {
+    return (queue->unified ? nfi_cuda_unified_alloc : nfi_cuda_alloc)(queue, bytes, error);
+}
+
+static void dealloc(nfi_queue *queue, void *data, size_t bytes) {
+    (queue->unified ? nfi_cuda_unified_free : nfi_cuda_free)(queue, data, bytes);
 }
 
 static void *event_new(nfi_device *base, nfi_error *error) {
@@ -152,12 +172,7 @@ static void event_free(nfi_device *base, void *event) {
 
 static nf_status event_record(nfi_queue *queue, void *event, nfi_error *error) {
     nfi_cuda_device *device = (nfi_cuda_device *)queue->device;
-    CUcontext previous;
-    NFI_TRY(nfi_cuda_enter(device, &previous, error));
-    const nf_status status =
-        nfi_cuda_check(device, cudaEventRecord(event, ((nfi_cuda_queue *)queue)->stream), "recording an event", error);
-    nfi_cuda_leave(device, previous);
-    return status;
+    NFI_CUDA_RETURN(device, cudaEventRecord(event, ((nfi_cuda_queue *)queue)->stream), "recording an event", error);
 }
 
 static nf_status event_elapsed(nfi_device *base, void *start, void *end, double *ms, nfi_error *error) {
@@ -182,14 +197,14 @@ const nfi_backend nfi_cuda_backend = {
     .device_count = device_count,
     .queue_new = queue_new,
     .queue_free = queue_free,
-    .alloc = nfi_cuda_alloc,
-    .free = nfi_cuda_free,
+    .alloc = alloc,
+    .free = dealloc,
     .reserved_bytes = nfi_cuda_reserved_bytes,
     .upload = nfi_cuda_upload,
     .download = nfi_cuda_download,
     .sync = nfi_cuda_sync,
     .recover = nfi_cuda_recover,
-    .order = order,
+    .order = nfi_cuda_order,
     .event_new = event_new,
     .event_free = event_free,
     .event_record = event_record,
@@ -198,4 +213,14 @@ const nfi_backend nfi_cuda_backend = {
     .graph_new = nfi_cuda_graph_new,
     .graph_launch = nfi_cuda_graph_launch,
     .graph_free = nfi_cuda_graph_free,
+    .trim = nfi_cuda_trim,
+    .configure = nfi_cuda_configure,
+    .retire = retire,
+    .stream = nfi_cuda_stream,
+    .event_wait = nfi_cuda_event_wait,
+    .event_sync = nfi_cuda_event_sync,
+    .pinned_alloc = nfi_cuda_pinned_alloc,
+    .pinned_free = nfi_cuda_pinned_free,
+    .copy_async = nfi_cuda_copy_async,
+    .prefetch = nfi_cuda_prefetch,
 };

@@ -30,7 +30,7 @@ nf_status nfi_cuda_check(nfi_cuda_device *device, int result, const char *doing,
 
 nf_status nfi_cuda_usable(nfi_cuda_device *device, nfi_error *error) {
     NFI_TRY(nfi_cuda_refuse_fork(error));
-    return nfi_cuda_check(device, device->lost, "using it again", error);
+    return device->lost ? nfi_cuda_check(device, device->lost, "using it again", error) : NF_OK;
 }
 
 nf_status nfi_cuda_enter(nfi_cuda_device *device, CUcontext *previous, nfi_error *error) {
@@ -43,7 +43,7 @@ nf_status nfi_cuda_enter(nfi_cuda_device *device, CUcontext *previous, nfi_error
 }
 
 void nfi_cuda_leave(const nfi_cuda_device *device, CUcontext previous) {
-    if (previous != device->context)
+    if (previous != device->context && (previous || device->index != 0))
         (void)nfi_cuda_driver.cuCtxSetCurrent(previous);
 }
 
@@ -103,6 +103,7 @@ static nfi_cuda_device *find_or_open(int index, int count, nfi_error *error) {
     device->index = index;
     device->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     device->captures = (pthread_rwlock_t)PTHREAD_RWLOCK_INITIALIZER;
+    device->memory_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     if (open_device(device, error) != NF_OK) {
         free(device);
         return NULL;

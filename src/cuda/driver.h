@@ -22,6 +22,7 @@
     X(cuDevicePrimaryCtxRetain)                    \
     X(cuCtxGetCurrent)                             \
     X(cuCtxSetCurrent)                             \
+    X(cuStreamGetCtx)                              \
     X(cuModuleLoadData)                            \
     X(cuModuleUnload)                              \
     X(cuModuleGetFunction)                         \

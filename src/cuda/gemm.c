@@ -152,6 +152,7 @@ void nfi_cuda_gemm_state_free(nfi_cuda_queue *queue) {
             plan_free(state->plans[set][way]);
     nfi_cuda_free(&queue->base, state->workspace, WORKSPACE_BYTES);
     free(state);
+    queue->gemm = NULL;
 }
 
 /* Steps between 16 and 256 bytes would only multiply the plans. */

@@ -7,6 +7,7 @@ enum {
     SMALLEST_BLOCK = 512,
     LARGEST_SPARE_BLOCK = SMALLEST_BLOCK << (NFI_CUDA_SIZE_CLASSES - 1),
     MOST_SPARE_BYTES = 32 << 20,
+    ROOM_OVER_LIMIT = 96 << 20,
 };
 
 static size_t block_size(size_t bytes) {
@@ -32,7 +33,8 @@ static bool keep_spare(nfi_cuda_spare_blocks *spare, void *data, size_t size) {
         return false;
     const int size_class = __builtin_ctzll(size / SMALLEST_BLOCK);
     pthread_mutex_lock(&spare->lock);
-    const bool room = spare->counts[size_class] < NFI_CUDA_BLOCKS_PER_CLASS && spare->bytes + size <= MOST_SPARE_BYTES;
+    const bool room = !spare->closed && spare->counts[size_class] < NFI_CUDA_BLOCKS_PER_CLASS &&
+                      spare->bytes + size <= MOST_SPARE_BYTES;
     if (room) {
         spare->blocks[size_class][spare->counts[size_class]++] = data;
         spare->bytes += size;
@@ -53,7 +55,9 @@ static cudaError_t take_block(nfi_cuda_queue *queue, size_t size, void **data) {
 
 static void return_block(nfi_cuda_queue *queue, void *data, size_t size) {
     nfi_cuda_device *device = nfi_cuda_device_of(queue);
+    pthread_mutex_lock(&queue->stream_lock);
     cudaError_t result = device->pool ? cudaFreeAsync(data, queue->stream) : cudaStreamSynchronize(queue->stream);
+    pthread_mutex_unlock(&queue->stream_lock);
     if (!device->pool && result == cudaSuccess) {
         result = cudaFree(data);
         device->unpooled_bytes -= size;
@@ -61,7 +65,7 @@ static void return_block(nfi_cuda_queue *queue, void *data, size_t size) {
     nfi_cuda_check(device, result, "freeing memory", NULL);
 }
 
-void nfi_cuda_release_spare_blocks(nfi_cuda_queue *queue) {
+static void release_spare_blocks(nfi_cuda_queue *queue) {
     for (size_t size = SMALLEST_BLOCK; size <= LARGEST_SPARE_BLOCK; size *= 2)
         for (void *data = take_spare(&queue->spare, size); data; data = take_spare(&queue->spare, size))
             return_block(queue, data, size);
@@ -77,19 +81,41 @@ static cudaError_t wait_for_device(nfi_cuda_queue *queue) {
     return result;
 }
 
-/* Waits for the whole device, since a block freed on any queue leaves the pool only when its work is done. */
-static nf_status trim(nfi_cuda_queue *queue, nfi_error *error) {
-    nfi_cuda_device *device = nfi_cuda_device_of(queue);
-    (void)cudaGetLastError();
-    nfi_cuda_release_spare_blocks(queue);
-    cudaError_t result = wait_for_device(queue);
-    if (result == cudaSuccess && device->pool)
-        result = cudaMemPoolTrimTo(device->pool, 0);
-    return nfi_cuda_check(device, result, "releasing cached memory", error);
+void nfi_cuda_close_spare_blocks(nfi_cuda_queue *queue) {
+    pthread_mutex_lock(&queue->spare.lock);
+    queue->spare.closed = true;
+    pthread_mutex_unlock(&queue->spare.lock);
+    release_spare_blocks(queue);
 }
 
-static double mebibytes(size_t bytes) {
-    return (double)bytes / (1 << 20);
+/* Waits for the whole device, since a block freed on any queue leaves the pool only when its work is done. */
+static cudaError_t trim(nfi_cuda_queue *asking) {
+    nfi_cuda_device *device = nfi_cuda_device_of(asking);
+    (void)cudaGetLastError();
+    pthread_mutex_lock(&device->memory_lock);
+    for (nfi_cuda_queue *queue = device->queues; queue; queue = queue->next)
+        release_spare_blocks(queue);
+    pthread_mutex_unlock(&device->memory_lock);
+    const cudaError_t result = wait_for_device(asking);
+    return result == cudaSuccess && device->pool ? cudaMemPoolTrimTo(device->pool, 0) : result;
+}
+
+nf_status nfi_cuda_trim(nfi_queue *base, nfi_error *error) {
+    nfi_cuda_device *device = (nfi_cuda_device *)base->device;
+    NFI_CUDA_RETURN(device, trim((nfi_cuda_queue *)base), "releasing cached memory", error);
+}
+
+/* Under a limit, the pool may grow past it only once it has given back what it could. The room is for its granularity
+ * and cuBLASLt's workspace, without which work close to the limit would trim at every step. */
+static cudaError_t take_block_within_limit(nfi_cuda_queue *queue, size_t size, void **data) {
+    nfi_device *device = queue->base.device;
+    const size_t limit = device->limit, before = limit ? nfi_cuda_reserved_bytes(device) : 0;
+    const cudaError_t result = take_block(queue, size, data);
+    const size_t after = limit && result == cudaSuccess ? nfi_cuda_reserved_bytes(device) : 0;
+    if (after <= before || after <= limit || after - limit <= ROOM_OVER_LIMIT)
+        return result;
+    return_block(queue, *data, size);
+    return cudaErrorMemoryAllocation;
 }
 
 /* A size beyond the address space counts as an invalid value. */
@@ -99,23 +125,25 @@ static bool is_out_of_memory(cudaError_t result) {
 
 static nf_status take_block_or_trim(nfi_cuda_queue *queue, size_t size, void **data, nfi_error *error) {
     nfi_cuda_device *device = nfi_cuda_device_of(queue);
-    cudaError_t result = take_block(queue, size, data);
+    cudaError_t result = take_block_within_limit(queue, size, data);
     if (is_out_of_memory(result)) {
-        nfi_log(NF_LOG_INFO, "%s has no room for %.1f MiB: releasing cached memory", device->base.id, mebibytes(size));
-        NFI_TRY(trim(queue, error));
+        nfi_log(NF_LOG_INFO, "%s has no room for %.1f MiB: releasing cached memory", device->base.id,
+                nfi_mebibytes(size));
+        device->base.retries++;
+        NFI_TRY(nfi_cuda_trim(&queue->base, error));
         result = take_block(queue, size, data);
     }
     if (!is_out_of_memory(result))
         return nfi_cuda_check(device, result, "allocating memory", error);
 
-    NFI_TRY(trim(queue, error)); /* the pool may have grown on the way to failing */
+    NFI_TRY(nfi_cuda_trim(&queue->base, error)); /* the pool may have grown on the way to failing */
     size_t available = 0, total = 0;
     NFI_TRY(nfi_cuda_check(device, cudaMemGetInfo(&available, &total), "measuring free memory", error));
     return nfi_fail(error, NF_ERR_MEMORY,
                     "out of memory on %s: %.1f MiB were asked for, %.1f of %.1f MiB are free, and this process's "
                     "tensors hold %.1f MiB; use a smaller batch, or end scopes sooner",
-                    device->base.id, mebibytes(size), mebibytes(available), mebibytes(total),
-                    mebibytes(device->base.in_use));
+                    device->base.id, nfi_mebibytes(size), nfi_mebibytes(available), nfi_mebibytes(total),
+                    nfi_mebibytes(device->base.in_use));
 }
 
 void *nfi_cuda_alloc(nfi_queue *base, size_t bytes, nfi_error *error) {
@@ -148,7 +176,7 @@ void nfi_cuda_free(nfi_queue *base, void *data, size_t bytes) {
 size_t nfi_cuda_reserved_bytes(nfi_device *base) {
     nfi_cuda_device *device = (nfi_cuda_device *)base;
     if (!device->pool)
-        return device->unpooled_bytes;
+        return device->unpooled_bytes + device->unified_bytes;
     uint64_t bytes = 0;
     CUcontext previous;
     if (nfi_cuda_enter(device, &previous, NULL) != NF_OK)
@@ -156,7 +184,7 @@ size_t nfi_cuda_reserved_bytes(nfi_device *base) {
     nfi_cuda_check(device, cudaMemPoolGetAttribute(device->pool, cudaMemPoolAttrReservedMemCurrent, &bytes),
                    "measuring the pool", NULL);
     nfi_cuda_leave(device, previous);
-    return bytes;
+    return bytes + device->unified_bytes;
 }
 
 /* A pool of our own, so that its settings do not change the default pool of other libraries in the process. */

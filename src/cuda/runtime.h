@@ -18,8 +18,11 @@ typedef struct {
     nfi_cuda_card hardware; /* before NVRTC and the environment have had their say */
     atomic_int lost;        /* the sticky CUDA error, or 0 */
     cudaMemPool_t pool;     /* NULL where the device has no pools */
-    atomic_size_t unpooled_bytes;
-    pthread_mutex_t lock; /* for adding to `functions`, which is read without it, and for `blas` */
+    atomic_size_t unpooled_bytes, unified_bytes;
+    pthread_mutex_t memory_lock;   /* for the next two; taken before any lock of a queue */
+    struct nfi_cuda_queue *queues; /* all of them, for their spare blocks */
+    size_t unified_room;           /* free or ours, when there was last no unified memory */
+    pthread_mutex_t lock;          /* for adding to `functions`, which is read without it, and for `blas` */
     _Atomic(struct nfi_cuda_function *) functions[NFI_CUDA_FUNCTION_BUCKETS];
     struct cublasLtContext *blas;
     pthread_rwlock_t captures; /* shared by stream captures, which waiting for the whole device would break */
@@ -29,6 +32,7 @@ typedef struct {
 enum { NFI_CUDA_SIZE_CLASSES = 12, NFI_CUDA_BLOCKS_PER_CLASS = 128 };
 typedef struct {
     pthread_mutex_t lock;
+    bool closed; /* its context is gone */
     size_t bytes;
     int counts[NFI_CUDA_SIZE_CLASSES];
     void *blocks[NFI_CUDA_SIZE_CLASSES][NFI_CUDA_BLOCKS_PER_CLASS];
@@ -49,10 +53,15 @@ typedef struct {
     unsigned work_counter;
 } nfi_cuda_queue_words;
 
-typedef struct {
+typedef struct nfi_cuda_queue {
     nfi_queue base;
-    cudaStream_t stream;
+    struct nfi_cuda_queue *next;
+
+    /* An adopted stream gives way to our own when the context is freed, so other threads read it under the lock. */
+    cudaStream_t stream, own_stream;
+    pthread_mutex_t stream_lock;
     cudaStream_t capture_stream; /* NULL unless a graph is being built */
+
     nfi_cuda_card card;
     nfi_cuda_target target;
     nfi_cuda_queue_words *words;
@@ -91,9 +100,20 @@ nfi_cuda_device *nfi_cuda_device_get(int index, nfi_error *error);
 nf_status nfi_cuda_usable(nfi_cuda_device *device, nfi_error *error);
 
 /* Every call to CUDA stands between these two, which make the device's context current and then put the caller's back.
- * cudaSetDevice cannot do that: restoring a thread that had no context would create one on device 0. */
+ * cudaSetDevice cannot do that: restoring a thread that had no context would create one on device 0. Such a thread
+ * keeps that of device 0, which is its current device anyway, since two switches would double a small op's cost. */
 nf_status nfi_cuda_enter(nfi_cuda_device *device, CUcontext *previous, nfi_error *error);
 void nfi_cuda_leave(const nfi_cuda_device *device, CUcontext previous);
+
+/* The body of a function that makes one call to CUDA. `call` is evaluated with the device's context current. */
+#define NFI_CUDA_RETURN(device, call, doing, error)                               \
+    do {                                                                          \
+        CUcontext nfi_previous_;                                                  \
+        NFI_TRY(nfi_cuda_enter(device, &nfi_previous_, error));                   \
+        const nf_status nfi_status_ = nfi_cuda_check(device, call, doing, error); \
+        nfi_cuda_leave(device, nfi_previous_);                                    \
+        return nfi_status_;                                                       \
+    } while (0)
 
 /* Words a cudaError_t or a CUresult, which share their numbers. `doing` names the action, as in "copying to the GPU".
  */
@@ -105,12 +125,29 @@ nf_status nfi_cuda_check(nfi_cuda_device *device, int result, const char *doing,
 nf_status nfi_cuda_choose_target(const nfi_cuda_card *hardware, const nfi_nvrtc_identity *compiler, nfi_cuda_card *card,
                                  nfi_cuda_target *target, nfi_error *error);
 
-/* memory.c: the first two need the context current; the others are the backend's. */
+/* stream.c: the backend's. */
+nf_status nfi_cuda_configure(nfi_queue *base, const nf_ctx_opts *opts, nfi_error *error);
+void *nfi_cuda_stream(const nfi_queue *base);
+nf_status nfi_cuda_order(nfi_queue *later, nfi_queue *earlier, nfi_error *error);
+nf_status nfi_cuda_event_wait(nfi_queue *base, void *event, nfi_error *error);
+nf_status nfi_cuda_event_sync(nfi_device *base, void *event, nfi_error *error);
+
+/* memory.c: the first two need the context current. The next two always use the pool; the others are the backend's. */
 nf_status nfi_cuda_pool_new(nfi_cuda_device *device, nfi_error *error);
-void nfi_cuda_release_spare_blocks(nfi_cuda_queue *queue);
+void nfi_cuda_close_spare_blocks(nfi_cuda_queue *queue);
 void *nfi_cuda_alloc(nfi_queue *base, size_t bytes, nfi_error *error);
 void nfi_cuda_free(nfi_queue *base, void *data, size_t bytes);
 size_t nfi_cuda_reserved_bytes(nfi_device *base);
+nf_status nfi_cuda_trim(nfi_queue *base, nfi_error *error);
+
+/* host_memory.c: the backend's. */
+void *nfi_cuda_unified_alloc(nfi_queue *base, size_t bytes, nfi_error *error);
+void nfi_cuda_unified_free(nfi_queue *base, void *data, size_t bytes);
+nf_status nfi_cuda_prefetch(nfi_queue *base, const void *data, size_t bytes, bool to_host, nfi_error *error);
+void *nfi_cuda_pinned_alloc(nfi_device *base, size_t bytes, nfi_error *error);
+void nfi_cuda_pinned_free(nfi_device *base, void *data);
+nf_status nfi_cuda_copy_async(nfi_queue *base, void *dst, const void *src, size_t bytes, bool to_host,
+                              nfi_error *error);
 
 /* transfer.c: the first needs the context current; the others are the backend's. */
 void nfi_cuda_staging_free(nfi_cuda_queue *queue);

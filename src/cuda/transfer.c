@@ -60,6 +60,7 @@ void nfi_cuda_staging_free(nfi_cuda_queue *queue) {
         if (queue->staging.drained[i])
             (void)cudaEventDestroy(queue->staging.drained[i]);
     (void)cudaFreeHost(queue->staging.memory);
+    queue->staging = (nfi_cuda_staging){0};
 }
 
 nf_status nfi_cuda_upload(nfi_queue *base, void *dst, const void *src, size_t bytes, nfi_error *error) {

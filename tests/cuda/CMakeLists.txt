@@ -40,3 +40,8 @@ foreach(source IN LISTS mock_tests)
     target_link_libraries(${program} PRIVATE nf_cuda_mock)
     nf_add_test(${name} PROGRAM ${program} LABELS mock)
 endforeach()
+
+set(heap_functions malloc calloc realloc reallocarray aligned_alloc posix_memalign memalign strdup vasprintf free)
+list(TRANSFORM heap_functions PREPEND "LINKER:--wrap=")
+target_sources(mock_failures_test PRIVATE failing_heap.c)
+target_link_options(mock_failures_test PRIVATE ${heap_functions})

@@ -49,6 +49,36 @@ static void uploads_behind_running_work_keep_their_values(void **state) {
     }
 }
 
+static void a_priority_reaches_the_stream(void **state) {
+    nf_ctx *urgent = nf_ctx_new_with("cuda", &(nf_ctx_opts){.size = sizeof(nf_ctx_opts), .priority = -1});
+    int usual = 1, raised = 1;
+    assert_int_equal(cudaStreamGetPriority(nf_ctx_stream(*state), &usual), cudaSuccess);
+    assert_int_equal(cudaStreamGetPriority(nf_ctx_stream(urgent), &raised), cudaSuccess);
+    assert_int_equal(usual, 0);
+    assert_int_equal(raised, -1);
+    nf_ctx_free(urgent);
+}
+
+static void tensors_outlive_an_adopted_stream(void **state) {
+    nf_ctx *c = *state;
+    cudaStream_t streams[2] = {NULL};
+    assert_int_equal(cudaStreamCreateWithFlags(&streams[1], cudaStreamNonBlocking), cudaSuccess);
+    for (int i = 0; i < NFI_COUNT(streams); i++) {
+        const nf_ctx_opts opts = {.size = sizeof opts, .flags = NF_CTX_ADOPT_STREAM, .stream = streams[i]};
+        nf_ctx *guest = nf_ctx_new_with("cuda", &opts);
+        assert_ok(guest);
+        assert_ptr_equal(nf_ctx_stream(guest), streams[i]);
+        nf_tensor *x = nf_take(guest, nf_full(guest, NF_F32, NF_DIMS(1 << 19), 2));
+        nf_ctx_free(guest);
+        assert_int_equal(streams[i] ? cudaStreamDestroy(streams[i]) : cudaSuccess, cudaSuccess);
+        const nf_scope scope = nf_scope_begin(c);
+        nf_tensor *sum = nf_add(c, x, x);
+        nf_release(x);
+        assert_values(c, nf_slice(c, sum, 0, -1, INT64_MAX, 1), 4);
+        nf_scope_end(c, scope, NULL);
+    }
+}
+
 static void a_missing_device_is_named(void **state) {
     (void)state;
     char name[32];
@@ -62,25 +92,25 @@ static void a_missing_device_is_named(void **state) {
 typedef struct {
     nf_ctx *c;
     double product;
-    CUcontext left_current;
+    int left_current;
 } thread_work;
 
 static void *multiply_on_thread(void *argument) {
     thread_work *work = argument;
     nf_tensor *x = nf_full(work->c, NF_F32, NF_DIMS(1, 1), 3);
     nf_read_scalar(work->c, nf_matmul(work->c, x, x), &work->product);
-    nfi_cuda_driver.cuCtxGetCurrent(&work->left_current);
+    (void)cudaGetDevice(&work->left_current);
     return NULL;
 }
 
-static void a_new_thread_works_and_is_left_without_a_context(void **state) {
-    thread_work work = {.c = *state};
+static void a_new_thread_works_and_keeps_its_current_device(void **state) {
+    thread_work work = {.c = *state, .left_current = -1};
     pthread_t thread;
     assert_int_equal(pthread_create(&thread, NULL, multiply_on_thread, &work), 0);
     assert_int_equal(pthread_join(thread, NULL), 0);
     assert_ok(work.c);
     assert_true(work.product == 9);
-    assert_null(work.left_current);
+    assert_int_equal(work.left_current, 0);
 }
 
 enum { ROWS = 24, WIDTH = 16, DEPTH = 32 };
@@ -153,9 +183,14 @@ static void the_gelu_epilogue_is_the_tanh_form(void **state) {
 
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
-        DEVICE_TEST(out_of_memory_leaves_the_context_usable),          DEVICE_TEST(freed_memory_is_reused),
-        DEVICE_TEST(uploads_behind_running_work_keep_their_values),    DEVICE_TEST(a_missing_device_is_named),
-        DEVICE_TEST(a_new_thread_works_and_is_left_without_a_context), DEVICE_TEST(the_gelu_epilogue_is_the_tanh_form),
+        DEVICE_TEST(out_of_memory_leaves_the_context_usable),
+        DEVICE_TEST(freed_memory_is_reused),
+        DEVICE_TEST(uploads_behind_running_work_keep_their_values),
+        DEVICE_TEST(a_missing_device_is_named),
+        DEVICE_TEST(a_new_thread_works_and_keeps_its_current_device),
+        DEVICE_TEST(the_gelu_epilogue_is_the_tanh_form),
+        DEVICE_TEST(a_priority_reaches_the_stream),
+        DEVICE_TEST(tensors_outlive_an_adopted_stream),
     };
     return RUN_ON_DEVICE(argc, argv, tests);
 }
