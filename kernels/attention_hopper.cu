@@ -8,7 +8,6 @@
 // CONSUMERS           warpgroups, 2 or 3
 // STEP_KEYS           keys in a step
 // K_STAGES, V_STAGES  the rings' sizes
-// TAKE_TURNS          1 to make the consumers start their products in turn
 // Q_IN_REGISTERS      1 where they fit: it saves reading q in every step, and frees its tile for the next job
 #include "attention_hopper.cuh"
 
@@ -22,7 +21,7 @@ struct Shared {
     Tile<STEP_KEYS, HEAD_SIZE> k[K_STAGES], v[V_STAGES];
     Outbox<OUTBOX_SLOTS> outboxes[CONSUMER_WARPS];
     JobBoard board;
-    Ring<1> q_ring;
+    Ring<1, BY_THREAD> q_ring;
     Ring<K_STAGES> k_ring;
     Ring<V_STAGES> v_ring;
     Barrier ragged_values;
@@ -116,8 +115,8 @@ struct Softmax {
 struct Consumer {
     const Params &params;
     Shared &shared;
-    const int warp; // among the consumers
-    const Turns<TAKE_TURNS ? CONSUMERS : 1> turns;
+    const int warp;                            // among the consumers
+    const Turns<CONSUMERS == 3 ? 3 : 1> turns; // two fall out of step by themselves, and are faster left alone
 
     JobCursor job_at;
     Cursor<1> q_at;
@@ -272,6 +271,7 @@ extern "C" __global__ void __launch_bounds__((CONSUMERS + 1) * WARPGROUP, 1)
     attention_hopper(const __grid_constant__ Params params) {
     Shared &shared = *reinterpret_cast<Shared *>(dynamic_shared());
     if (threadIdx.x == 0) {
+        prefetch_maps(params.q, params.k, params.v, params.o);
         shared.board.init(CONSUMER_WARPS + 1);
         shared.q_ring.init(CONSUMER_WARPS);
         shared.k_ring.init(CONSUMER_WARPS);
@@ -280,6 +280,7 @@ extern "C" __global__ void __launch_bounds__((CONSUMERS + 1) * WARPGROUP, 1)
         publish_barriers();
     }
     __syncthreads();
+    follow_previous_kernel();
 
     const int warp = warp_index();
     if (warp < GROUP_WARPS) {

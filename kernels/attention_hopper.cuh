@@ -1,7 +1,7 @@
 // What Hopper attention shares between its directions: the list of jobs, and key lengths.
 //
 // ELEMENT    f16 or bf16
-// HEAD_SIZE  64, 128, or going forward 256
+// HEAD_SIZE  64, 128 or 256
 #pragma once
 #include "attention_hopper_params.h"
 #include "fault.cuh"
@@ -48,7 +48,7 @@ DEVICE u32 next_job_index(const Problem &p) {
 // One warp takes jobs for the block, and posts them here for the others.
 constexpr int JOB_SLOTS = 4;
 using JobCursor = Cursor<JOB_SLOTS>;
-struct JobBoard : Ring<JOB_SLOTS> {
+struct JobBoard : Ring<JOB_SLOTS, BY_THREAD> {
     Job jobs[JOB_SLOTS];
 
     __device__ __forceinline__ void post(JobCursor &at, const Job &job) {

@@ -1,7 +1,7 @@
 // The passes before and after Hopper attention's main backward kernel. A block takes one step of one head.
 #include "attention_hopper_steps.cuh"
 
-constexpr int THREADS = CONSUMER_WARPS * WARP;
+constexpr int THREADS = DQ_BLOCKS * WARPGROUP;
 
 DEVICE HeadPlace place_of_step(const Params &params, u32 flat_step) {
     const int head = flat_step / params.steps_per_head;
@@ -23,6 +23,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) attention_hopper_prepare(c
     const u32 flat_step = gridDim.x - 1 - blockIdx.x;
     const HeadPlace at = place_of_step(params, flat_step);
     const int chunk = threadIdx.x % ROW_LANES;
+    follow_previous_kernel();
 
     Vec<Element, 8> outputs[PASSES], gradients[PASSES];
     f32 lse[PASSES];
@@ -33,9 +34,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) attention_hopper_prepare(c
         gradients[pass] = load_chunk(params.d_o_rows, at, query, chunk);
         lse[pass] = params.lse[((i64)at.batch * p.heads + at.head) * p.queries + query];
     }
-#pragma unroll
-    for (int i = 0; i < DQ_SUMS / 4; i++)
-        dq_of(params, flat_step, threadIdx.x / WARP).quads[i][threadIdx.x % WARP] = {0, 0, 0, 0};
+    dq_of(params, flat_step, threadIdx.x / WARP).write({});
 
     Statistics &statistics = reinterpret_cast<Statistics *>(params.statistics)[flat_step];
 #pragma unroll
@@ -61,16 +60,13 @@ extern "C" __global__ void __launch_bounds__(THREADS) attention_hopper_prepare(c
 // Scales and rounds the step's dq. It runs from the last head down too, since those are the ones still in L2.
 extern "C" __global__ void __launch_bounds__(THREADS) attention_hopper_store_dq(const __grid_constant__ Params params) {
     const u32 flat_step = gridDim.x - 1 - blockIdx.x;
-    const int warp = warp_index(), consumer = warp / GROUP_WARPS;
+    const int warp = warp_index(), block = warp / GROUP_WARPS;
+    follow_previous_kernel();
     f32 dq[DQ_SUMS];
-#pragma unroll
-    for (int i = 0; i < DQ_SUMS; i += 4) {
-        const float4 quad = dq_of(params, flat_step, warp).quads[i / 4][threadIdx.x % WARP];
-        dq[i] = quad.x, dq[i + 1] = quad.y, dq[i + 2] = quad.z, dq[i + 3] = quad.w;
-    }
+    dq_of(params, flat_step, warp).read(dq);
     HeadPlace at = place_of_step(params, flat_step);
-    at.row += 64 * dq_row_slab(consumer) + 16 * (warp % GROUP_WARPS);
-    at.column = SLAB * dq_column_slab(consumer);
+    at.row += 64 * dq_row_slab(block) + 16 * (warp % GROUP_WARPS);
+    at.column = SLAB * dq_column_slab(block);
     Outbox<1> &outbox = reinterpret_cast<Outbox<1> *>(dynamic_shared())[warp];
     outbox.store_sums<Element>(params.dq, at, dq, params.problem.scale, params.problem.scale);
     await_stores<0>();

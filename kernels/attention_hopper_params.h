@@ -25,8 +25,9 @@ typedef struct {
     float *lse;
 } nfi_hopper_attention_forward;
 
-/* Backward walks over the queries in steps of this many elements of q, for a tile of this many keys. */
-enum { NFI_STEP_ELEMENTS = 8192, NFI_BACKWARD_KEYS = 128 };
+/* Going backward, a job holds this many keys, and walks over the queries in steps of this many. */
+#define NFI_JOB_KEYS(head_size) ((head_size) == 256 ? 64 : 128)
+#define NFI_STEP_QUERIES(head_size) ((head_size) == 64 ? 128 : 64)
 
 typedef struct {
     nfi_tensor_map q, k, v, d_o, dq, dk, dv;

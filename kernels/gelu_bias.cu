@@ -3,6 +3,7 @@
 #include "columns.cuh"
 #include "gelu_bias_params.h"
 #include "operand.cuh"
+#include "overlap.cuh"
 #include "scalar_math.cuh"
 
 #ifdef ENTRY_gelu_bias_backward
@@ -11,6 +12,7 @@ extern "C" __global__ void __launch_bounds__(NFI_GELU_BIAS_THREADS)
     using T = wide<DTYPE>;
     constexpr int LANES = NFI_GELU_BIAS_LANES, ROWS = NFI_GELU_BIAS_THREADS / LANES;
     __shared__ T slots[NFI_GELU_BIAS_THREADS * VEC];
+    follow_previous_kernel();
     const int group = blockIdx.x / params.spans;
     const i64 column = ((i64)(blockIdx.x % params.spans) * LANES + threadIdx.x % LANES) * VEC;
     const i64 step = (i64)params.groups * ROWS * params.width;

@@ -10,7 +10,4 @@ typedef struct __attribute__((aligned(64))) {
 /* A tile moves in slabs of 64 columns. A warp stores 16 rows of a slab at a time. */
 enum { NFI_SLAB_COLUMNS = 64, NFI_STORE_ROWS = 16, NFI_STORE_BYTES = 2048 };
 
-/* Shared memory that a launcher allows, beyond the tiles, for barriers and work orders. */
-enum { NFI_CONTROL_BYTES = 1024 };
-
 #endif

@@ -1,5 +1,6 @@
 // How the warps of a Hopper kernel take their roles and wait for each other.
 #pragma once
+#include "overlap.cuh"
 #include "warp.cuh"
 
 constexpr int WARPGROUP = 128, GROUP_WARPS = 4;
@@ -104,14 +105,16 @@ template <int SLOTS> struct Cursor {
     }
 };
 
-// The barriers of a ring of buffers that one thread fills and several warps read.
-template <int SLOTS> struct Ring {
+// The barriers of a ring of buffers that one thread fills and several warps read. What only wgmma reads, one lane
+// releases for its warp. What threads read themselves, each releases for itself.
+enum Readers { BY_WARP = 1, BY_THREAD = WARP };
+template <int SLOTS, Readers READERS = BY_WARP> struct Ring {
     Barrier full[SLOTS], empty[SLOTS];
 
     __device__ __forceinline__ void init(int reading_warps) {
         for (int i = 0; i < SLOTS; i++) {
             full[i].init(1);
-            empty[i].init(reading_warps);
+            empty[i].init(reading_warps * READERS);
         }
     }
 
@@ -126,7 +129,10 @@ template <int SLOTS> struct Ring {
     }
 
     __device__ __forceinline__ void release(Cursor<SLOTS> at) {
-        empty[at.stage].arrive_as_warp();
+        if constexpr (READERS == BY_THREAD)
+            empty[at.stage].arrive();
+        else
+            empty[at.stage].arrive_as_warp();
     }
 };
 

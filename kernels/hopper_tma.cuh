@@ -13,6 +13,12 @@ struct HeadPlace {
     int batch, head, row, column;
 };
 
+// Fetches descriptors ahead of their first use, which would otherwise wait for memory twice.
+template <class... Maps> DEVICE void prefetch_maps(const Maps &...maps) {
+    const auto prefetch = [](const nfi_tensor_map &map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); };
+    (prefetch(maps), ...);
+}
+
 DEVICE void load_box(void *target, const nfi_tensor_map &map, MatrixPlace at, Barrier &full) {
     asm volatile(
         "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4}], [%2];" ::"r"(
@@ -66,7 +72,7 @@ DEVICE void store_box(const nfi_tensor_map &map, HeadPlace at, const void *sourc
                  : "memory");
 }
 
-DEVICE void add_floats(f32 *target, const void *source, int bytes) {
+DEVICE void add_floats(void *target, const void *source, int bytes) {
     asm volatile("cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;" ::"l"(target),
                  "r"(shared_address(source)), "r"(bytes)
                  : "memory");

@@ -156,10 +156,12 @@ extern "C" __global__ void __launch_bounds__((CONSUMERS + 1) * WARPGROUP, 1)
     linear_gelu_hopper(const __grid_constant__ Params p) {
     Shared &shared = *reinterpret_cast<Shared *>(dynamic_shared());
     if (threadIdx.x == 0) {
+        prefetch_maps(p.x, p.weight, p.y);
         shared.ring.init(GROUP_WARPS * CLUSTER);
         publish_barriers();
     }
     sync_blocks();
+    follow_previous_kernel();
 
     const int warp = warp_index();
     if (warp < GROUP_WARPS) {

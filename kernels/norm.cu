@@ -1,5 +1,6 @@
 // LayerNorm, or RMSNorm with RMS, of X or of X + RESIDUAL rounded to SUM. The other operands are WEIGHT, BIAS and Y.
 #include "norm_params.h"
+#include "overlap.cuh"
 #include "rows.cuh"
 
 using T = wide<X>;
@@ -23,12 +24,26 @@ constexpr bool EARLY_AFFINE = !STREAMED && CHUNKS * VEC * sizeof(T) <= 32;
 // No more registers than let 1024 threads share a multiprocessor, unless both inputs are held.
 constexpr int RESIDENT_THREADS = is_present<RESIDUAL> || VEC * sizeof(X) < 16 ? 512 : 1024;
 
+// With PREFETCH, a team asks L2 for the row that a later block will take. So few wide rows fit on a multiprocessor that
+// memory would otherwise idle while they are reduced.
+template <class In> DEVICE void prefetch_row(const void *data, i64 row, Column width) {
+    constexpr int LINE = 128 / sizeof(In);
+    if constexpr (is_present<In>)
+        for (Column column = threadIdx.x % TEAM * LINE; column < width; column += TEAM * LINE)
+            asm volatile("prefetch.global.L2 [%0];" ::"l"(static_cast<const In *>(data) + row * width + column));
+}
+
 #ifdef ENTRY_norm_forward
 extern "C" __global__ void __launch_bounds__(THREADS, (RESIDENT_THREADS + THREADS - 1) / THREADS)
     norm_forward(const nfi_norm_params params) {
     __shared__ T slots[2][THREADS / WARP];
     const RowPlace place(params.rows, params.width);
+    follow_previous_kernel();
     auto row = read_rows<X, RESIDUAL>(place, params.x, params.residual);
+    if (PREFETCH && place.row + params.rows_ahead < params.rows) {
+        prefetch_row<X>(params.x, place.row + params.rows_ahead, place.width);
+        prefetch_row<RESIDUAL>(params.residual, place.row + params.rows_ahead, place.width);
+    }
 
     const auto load_affine = [&](Column column) {
         return ChunkPair<WEIGHT, BIAS>{fetch<WEIGHT, VEC>(params.weight, column),

@@ -5,6 +5,7 @@
 // reads only what it copied, no barriers. Without, they are read in place after a prefetch to L2.
 #include "columns.cuh"
 #include "norm_params.h"
+#include "overlap.cuh"
 #include "rows.cuh"
 
 using T = wide<X>;
@@ -136,6 +137,7 @@ DEVICE void store_partials(T *partials, T (&sums)[CHUNKS][VEC], Column first, Co
 extern "C" __global__ void __launch_bounds__(THREADS, 1) norm_backward(const nfi_norm_backward_params params) {
     constexpr int AHEAD = STAGES > 0 ? STAGES - 1 : 1;
     __shared__ RowSums slots[2][THREADS / WARP];
+    follow_previous_kernel();
     const int group = STREAMED ? blockIdx.x / params.spans : blockIdx.x, team = threadIdx.x / TEAM;
     const Column width = params.width;
     const Column first = (STREAMED ? (Column)(blockIdx.x % params.spans) * SPAN : 0) + threadIdx.x % TEAM * VEC;

@@ -5,6 +5,7 @@ typedef struct {
     const void *x, *residual, *weight, *bias;
     void *y, *sum, *stats;
     long long rows, width;
+    long long rows_ahead; /* how far to prefetch */
     double eps;
 } nfi_norm_params;
 

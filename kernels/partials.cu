@@ -1,12 +1,14 @@
 // The second step of a column sum: adds up what the blocks of another kernel left, in a fixed order.
 #include "columns.cuh"
 #include "operand.cuh"
+#include "overlap.cuh"
 #include "partials_params.h"
 
 #ifdef ENTRY_sum_partials
 extern "C" __global__ void __launch_bounds__(NFI_PARTIALS_THREADS) sum_partials(const nfi_partials_params params) {
     constexpr int ROWS = NFI_PARTIALS_THREADS / NFI_PARTIALS_COLUMNS, BATCH = 12;
     __shared__ WIDE slots[2 * NFI_PARTIALS_THREADS];
+    follow_previous_kernel();
     const i64 column = (i64)blockIdx.x * NFI_PARTIALS_COLUMNS + threadIdx.x % NFI_PARTIALS_COLUMNS;
     const WIDE *partials = static_cast<const WIDE *>(params.partials) + column;
     const i64 plane = params.groups * params.width;

@@ -3,11 +3,10 @@
 #include "base/integer.h"
 #include "cuda/attention_plan.h"
 #include "cuda/families.h"
-#include "cuda/knob.h"
 
 #include <math.h>
 
-enum { WARPGROUP = 128, GROUP_WARPS = 4, HALF_BYTES = 2 };
+enum { WARPGROUP = 128, GROUP_WARPS = 4 };
 
 /* The kernels add lengths and positions in 32 bits. */
 enum { LONGEST_SEQUENCE = 1 << 28 };
@@ -21,8 +20,8 @@ const char *nfi_cuda_attention_hopper_refusal(const nfi_call *call) {
         return "Hopper's kernels are not available on this card, or NF_KERNELS rules them out";
     if (!nfi_is_half(q->dtype))
         return "Hopper's kernels take only f16 and bf16";
-    if (head_size != 64 && head_size != 128 && (head_size != 256 || call->op != NFI_OP_ATTENTION))
-        return "Hopper's kernels take head sizes 64 and 128, and 256 going forward";
+    if (head_size != 64 && head_size != 128 && head_size != 256)
+        return "Hopper's kernels take head sizes 64, 128 and 256";
     if (call->in[NFI_ATTENTION_MASK] || call->in[NFI_ATTENTION_RANDOM_KEY])
         return "Hopper's kernels take no mask or dropout";
     if (call->attrs.attention.scale < 1e-30 || call->attrs.attention.scale > 1e30)
@@ -74,11 +73,13 @@ static nfi_cuda_kernel kernel_for(const nfi_call *call, const char *file, const 
     return kernel;
 }
 
+/* A block has a multiprocessor to itself, and all of its shared memory. */
 static nf_status launch_persistent(const nfi_call *call, nfi_cuda_kernel *kernel, unsigned jobs, int consumers,
-                                   int tile_bytes, const void *params) {
+                                   const void *params) {
     const nfi_cuda_grid grid = {.blocks = nfi_min(jobs, nfi_cuda_card_of(call)->multiprocessors),
                                 .threads = (consumers + 1) * WARPGROUP,
-                                .shared_bytes = (int)nfi_round_up(tile_bytes + NFI_CONTROL_BYTES, 1024),
+                                .shared_bytes = nfi_cuda_card_of(call)->shared_bytes,
+                                .starts_early = true,
                                 .why = why_chosen};
     nfi_cuda_define(kernel, "SHARED_BYTES", grid.shared_bytes);
     return nfi_cuda_launch(call, kernel, grid, params);
@@ -99,7 +100,7 @@ static forward_shape forward_shape_for(const nfi_call *call) {
      * at the diagonal and at the end of the grid, so it needs long sequences and several jobs for each block. */
     const bool long_work = q->dims[2] >= (call->attrs.attention.causal ? 4096 : 2048) &&
                            nfi_view_rows(q) >= (int64_t)4 * 192 * nfi_cuda_card_of(call)->multiprocessors;
-    const int consumers = nfi_knob("CONSUMERS", long_work ? 3 : 2);
+    const int consumers = long_work ? 3 : 2;
     return (forward_shape){consumers, .step_keys = 128, .k_stages = 4, .v_stages = 4, .q_in_registers = consumers == 2};
 }
 
@@ -121,36 +122,35 @@ nf_status nfi_cuda_attention_hopper(const nfi_call *call) {
     nfi_cuda_define(&kernel, "K_STAGES", shape.k_stages);
     nfi_cuda_define(&kernel, "V_STAGES", shape.v_stages);
     nfi_cuda_define(&kernel, "Q_IN_REGISTERS", shape.q_in_registers);
-    nfi_cuda_define(&kernel, "TAKE_TURNS", nfi_knob("TURNS", 1));
-    const int rows = job_queries + (shape.k_stages + shape.v_stages) * shape.step_keys;
-    const int outboxes = shape.consumers * GROUP_WARPS * (head_size == 64 ? 1 : 2) * NFI_STORE_BYTES;
-    return launch_persistent(call, &kernel, params.problem.jobs, shape.consumers,
-                             rows * head_size * HALF_BYTES + outboxes, &params);
+    return launch_persistent(call, &kernel, params.problem.jobs, shape.consumers, &params);
 }
 
-enum { BACKWARD_CONSUMERS = 2, BACKWARD_WARPS = BACKWARD_CONSUMERS * GROUP_WARPS };
-
-static nf_status launch_over_steps(const nfi_call *call, const char *entry, int64_t steps, int shared_bytes,
+/* A warpgroup takes a block of 64 x 64 of the step's dq. */
+static nf_status launch_over_steps(const nfi_call *call, const char *entry, int64_t steps, int warp_bytes,
                                    const nfi_hopper_attention_backward *params) {
+    const int head_size = (int)call->in[NFI_ATTENTION_Q]->dims[3];
+    const int groups = NFI_STEP_QUERIES(head_size) * head_size / (64 * 64);
     const nfi_cuda_kernel kernel = kernel_for(call, "attention_hopper_ends.cu", entry);
-    const nfi_cuda_grid grid = {
-        .blocks = steps, .threads = BACKWARD_CONSUMERS * WARPGROUP, .shared_bytes = shared_bytes, .why = why_chosen};
+    const nfi_cuda_grid grid = {.blocks = steps,
+                                .threads = groups * WARPGROUP,
+                                .shared_bytes = groups * GROUP_WARPS * warp_bytes,
+                                .starts_early = true,
+                                .why = why_chosen};
     return nfi_cuda_launch(call, &kernel, grid, params);
 }
 
 static nf_status launch_main_backward(const nfi_call *call, int head_size,
                                       const nfi_hopper_attention_backward *params) {
+    enum { CONSUMERS = 2 };
+    const bool wide = head_size == 256;
     /* Jobs at a head size of 64 are short, so loading the next one's keys early is worth more than a third stage. */
-    const int stages = head_size == 64 ? 2 : 3, kv_stages = head_size == 64 ? 2 : 1;
-    const int step_queries = NFI_STEP_ELEMENTS / head_size;
-    nfi_cuda_kernel kernel = kernel_for(call, "attention_hopper_backward.cu", "attention_hopper_backward");
+    const int stages = head_size == 128 ? 3 : 2, kv_stages = head_size == 64 ? 2 : 1;
+    nfi_cuda_kernel kernel =
+        wide ? kernel_for(call, "attention_hopper_backward_wide.cu", "attention_hopper_backward_wide")
+             : kernel_for(call, "attention_hopper_backward.cu", "attention_hopper_backward");
     nfi_cuda_define(&kernel, "STAGES", stages);
     nfi_cuda_define(&kernel, "KV_STAGES", kv_stages);
-    nfi_cuda_define(&kernel, "DQ_MODE", nfi_knob("DQ_MODE", 0));
-    const int halves = 2 * (NFI_BACKWARD_KEYS * (kv_stages * head_size + step_queries) + stages * NFI_STEP_ELEMENTS);
-    const int floats = NFI_STEP_ELEMENTS + 2 * stages * step_queries;
-    return launch_persistent(call, &kernel, params->problem.jobs, BACKWARD_CONSUMERS,
-                             halves * HALF_BYTES + floats * (int)sizeof(float), params);
+    return launch_persistent(call, &kernel, params->problem.jobs, CONSUMERS, params);
 }
 
 static nf_status run_backward(const nfi_call *call, nfi_scratch *scratch) {
@@ -158,31 +158,31 @@ static nf_status run_backward(const nfi_call *call, nfi_scratch *scratch) {
     nfi_view d_o = *call->in[NFI_ATTENTION_DO];
     if (!nfi_cuda_tma_fits(&d_o))
         NFI_TRY(nfi_scratch_copy(scratch, &d_o, d_o.dtype, &d_o));
-    const int head_size = (int)q->dims[3], step_queries = NFI_STEP_ELEMENTS / head_size;
+    const int head_size = (int)q->dims[3], step_queries = NFI_STEP_QUERIES(head_size), keys = NFI_JOB_KEYS(head_size);
     const int64_t steps_per_head = nfi_ceil_div(q->dims[2], step_queries);
     const int64_t steps = q->dims[0] * q->dims[1] * steps_per_head;
 
     nfi_hopper_attention_backward params = {
-        .problem = describe(call, k, NFI_BACKWARD_KEYS),
+        .problem = describe(call, k, keys),
         .o_rows = nfi_attention_operand_of(call->in[NFI_ATTENTION_O]),
         .d_o_rows = nfi_attention_operand_of(&d_o),
         .lse = call->in[NFI_ATTENTION_LSE]->data,
         .statistics = nfi_scratch_alloc(scratch, (size_t)steps * 2 * (size_t)step_queries * sizeof(float)),
-        .dq_sums = nfi_scratch_alloc(scratch, (size_t)steps * NFI_STEP_ELEMENTS * sizeof(float)),
+        .dq_sums = nfi_scratch_alloc(scratch, (size_t)steps * (size_t)step_queries * (size_t)head_size * sizeof(float)),
         .steps_per_head = (int)steps_per_head,
     };
     NFI_TRY(call->error->status);
     NFI_TRY(map_rows(call, q, step_queries, &params.q));
     NFI_TRY(map_rows(call, &d_o, step_queries, &params.d_o));
-    NFI_TRY(map_rows(call, k, NFI_BACKWARD_KEYS, &params.k));
-    NFI_TRY(map_rows(call, call->in[NFI_ATTENTION_V], NFI_BACKWARD_KEYS, &params.v));
+    NFI_TRY(map_rows(call, k, keys, &params.k));
+    NFI_TRY(map_rows(call, call->in[NFI_ATTENTION_V], keys, &params.v));
     NFI_TRY(map_rows(call, call->out[NFI_ATTENTION_DQ], NFI_STORE_ROWS, &params.dq));
     NFI_TRY(map_rows(call, call->out[NFI_ATTENTION_DK], NFI_STORE_ROWS, &params.dk));
     NFI_TRY(map_rows(call, call->out[NFI_ATTENTION_DV], NFI_STORE_ROWS, &params.dv));
 
     NFI_TRY(launch_over_steps(call, "attention_hopper_prepare", steps, 0, &params));
     NFI_TRY(launch_main_backward(call, head_size, &params));
-    return launch_over_steps(call, "attention_hopper_store_dq", steps, BACKWARD_WARPS * NFI_STORE_BYTES, &params);
+    return launch_over_steps(call, "attention_hopper_store_dq", steps, NFI_STORE_BYTES, &params);
 }
 
 nf_status nfi_cuda_attention_hopper_backward(const nfi_call *call) {

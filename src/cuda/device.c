@@ -50,6 +50,8 @@ void nfi_cuda_leave(const nfi_cuda_device *device, CUcontext previous) {
 /* Single attributes, because cudaGetDeviceProperties asks for slow ones too. */
 static nf_status read_hardware(nfi_cuda_device *device, nfi_error *error) {
     nfi_cuda_card *card = &device->hardware;
+    int driver = 0; /* before 12.3, a graph cannot hold such launches */
+    card->overlaps_launches = cudaDriverGetVersion(&driver) == cudaSuccess && driver >= 12030;
     int major = 0, minor = 0, l2_bytes = 0;
     const struct {
         enum cudaDeviceAttr attribute;

@@ -26,7 +26,7 @@ static nf_status run_with_bias(const nfi_call *call, nfi_scratch *scratch) {
     nfi_cuda_define(&kernel, "UNROLL", unroll);
 
     /* Whole waves of blocks, so that none is left to run alone at the end. */
-    nfi_cuda_grid grid = {.threads = NFI_GELU_BIAS_THREADS};
+    nfi_cuda_grid grid = {.threads = NFI_GELU_BIAS_THREADS, .starts_early = true};
     int resident = 0;
     NFI_TRY(nfi_cuda_resident(call, &kernel, grid, &resident));
     params.spans = (int)nfi_ceil_div(params.width, (int64_t)NFI_GELU_BIAS_LANES * vec);

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "cuda/cache.h"
 #include "cuda/function.h"
+#include "cuda/knob.h"
 #include "profile/hooks.h"
 
 #include <inttypes.h>
@@ -61,9 +62,14 @@ static CUresult allow_shared_memory(const nfi_call *call, nfi_cuda_function *fun
     return result;
 }
 
-static CUlaunchConfig cluster_config(const nfi_call *call, nfi_cuda_grid grid, CUlaunchAttribute *attribute) {
-    *attribute = (CUlaunchAttribute){.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
-                                     .value.clusterDim = {(unsigned)grid.cluster, 1, 1}};
+static CUlaunchConfig launch_config(const nfi_call *call, nfi_cuda_grid grid, CUlaunchAttribute attributes[static 2]) {
+    unsigned count = 0;
+    if (grid.cluster > 1)
+        attributes[count++] = (CUlaunchAttribute){.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
+                                                  .value.clusterDim = {(unsigned)grid.cluster, 1, 1}};
+    if (grid.starts_early)
+        attributes[count++] = (CUlaunchAttribute){.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                                                  .value.programmaticStreamSerializationAllowed = 1};
     return (CUlaunchConfig){.gridDimX = (unsigned)grid.blocks,
                             .gridDimY = 1,
                             .gridDimZ = 1,
@@ -72,8 +78,8 @@ static CUlaunchConfig cluster_config(const nfi_call *call, nfi_cuda_grid grid, C
                             .blockDimZ = 1,
                             .sharedMemBytes = (unsigned)grid.shared_bytes,
                             .hStream = nfi_cuda_stream_of(call),
-                            .attrs = attribute,
-                            .numAttrs = 1};
+                            .attrs = attributes,
+                            .numAttrs = count};
 }
 
 static bool is_new_reason(nfi_cuda_function *function, const char *why) {
@@ -105,12 +111,13 @@ static CUresult launch(const nfi_call *call, nfi_cuda_function *function, nfi_cu
     if (grid.blocks < 0 || grid.blocks > INT32_MAX)
         return CUDA_ERROR_INVALID_VALUE;
     void *arguments[] = {(void *)params};
-    if (grid.cluster <= 1)
+    grid.starts_early &= nfi_cuda_card_of(call)->overlaps_launches && nfi_knob("PDL", 1);
+    if (grid.cluster <= 1 && !grid.starts_early)
         return nfi_cuda_driver.cuLaunchKernel(function->handle, (unsigned)grid.blocks, 1, 1, (unsigned)grid.threads, 1,
                                               1, (unsigned)grid.shared_bytes, nfi_cuda_stream_of(call), arguments,
                                               NULL);
-    CUlaunchAttribute attribute;
-    const CUlaunchConfig config = cluster_config(call, grid, &attribute);
+    CUlaunchAttribute attributes[2];
+    const CUlaunchConfig config = launch_config(call, grid, attributes);
     return nfi_cuda_driver.cuLaunchKernelEx(&config, function->handle, arguments, NULL);
 }
 
@@ -131,9 +138,10 @@ nf_status nfi_cuda_launch(const nfi_call *call, const nfi_cuda_kernel *kernel, n
 static CUresult ask_residency(const nfi_call *call, const nfi_cuda_function *function, nfi_cuda_grid grid, int *count) {
     const int multiprocessors = nfi_cuda_card_of(call)->multiprocessors;
     if (grid.cluster > 1) {
-        CUlaunchAttribute attribute;
+        CUlaunchAttribute attributes[2];
         grid.blocks = (int64_t)grid.cluster * multiprocessors;
-        const CUlaunchConfig config = cluster_config(call, grid, &attribute);
+        grid.starts_early = false;
+        const CUlaunchConfig config = launch_config(call, grid, attributes);
         return nfi_cuda_driver.cuOccupancyMaxActiveClusters(count, function->handle, &config);
     }
     const CUresult result = nfi_cuda_driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(

@@ -18,6 +18,7 @@ typedef struct {
     int multiprocessors;
     int shared_bytes; /* the most that one block may have */
     int64_t l2_bytes;
+    bool overlaps_launches; /* honours a grid's starts_early */
 } nfi_cuda_card;
 
 const nfi_cuda_card *nfi_cuda_card_of(const nfi_call *call);
@@ -60,9 +61,10 @@ void nfi_cuda_define_type(nfi_cuda_kernel *kernel, const char *name, nf_dtype dt
 typedef struct {
     int64_t blocks; /* 0 launches nothing */
     int threads;
-    int shared_bytes; /* dynamic */
-    int cluster;      /* blocks per cluster, or 0 */
-    const char *why;  /* for the log: why this kernel was chosen; nullable */
+    int shared_bytes;  /* dynamic */
+    int cluster;       /* blocks per cluster, or 0 */
+    bool starts_early; /* the kernel calls follow_previous_kernel() of kernels/overlap.cuh */
+    const char *why;   /* for the log: why this kernel was chosen; nullable */
 } nfi_cuda_grid;
 
 /* Compiles or loads the kernel on first use, and queues it. params points to the kernel's one argument, a struct from

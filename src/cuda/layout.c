@@ -135,6 +135,7 @@ nf_status nfi_cuda_sum_partials(const nfi_call *call, const void *partials, int6
     const nfi_cuda_grid grid = {
         .blocks = nfi_ceil_div(params.width, NFI_PARTIALS_COLUMNS),
         .threads = NFI_PARTIALS_THREADS,
+        .starts_early = true,
     };
     return nfi_cuda_launch(call, &kernel, grid, &params);
 }

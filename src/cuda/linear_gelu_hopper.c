@@ -7,7 +7,14 @@
 
 #include <math.h>
 
-enum { THREADS = 384, CONSUMER_WARPS = 8, SLAB_ROW_BYTES = 128, MOST_STAGES = 8, BAND_ROWS = 2048 };
+enum {
+    THREADS = 384,
+    CONSUMER_WARPS = 8,
+    SLAB_ROW_BYTES = 128,
+    MOST_STAGES = 8,
+    BAND_ROWS = 2048,
+    BARRIER_BYTES = 1024
+};
 
 const char *nfi_cuda_linear_gelu_hopper_refusal(const nfi_call *call) {
     const nfi_view *x = call->in[0], *weight = call->in[1], *bias = call->in[2];
@@ -45,8 +52,8 @@ static double estimate_cycles(const nfi_call *call, tiling tile) {
 }
 
 static tiling choose_tiling(const nfi_call *call) {
-    if (nfi_knob("LG_TILE", -1) >= 0)
-        return tilings[nfi_knob("LG_TILE", -1)];
+    if (nfi_knob("LG_R", 0))
+        return (tiling){nfi_knob("LG_R", 0), nfi_knob("LG_C", 0), nfi_knob("LG_K", 1)};
     tiling best = tilings[0];
     for (int i = 1; i < NFI_COUNT(tilings); i++)
         if (estimate_cycles(call, tilings[i]) <
@@ -77,11 +84,12 @@ nf_status nfi_cuda_linear_gelu_hopper(const nfi_call *call) {
         NFI_TRY(map_rows(call, pre, NFI_STORE_ROWS, &params.pre));
 
     const int stage_bytes = (tile.rows + tile.columns) * SLAB_ROW_BYTES;
-    const int other_bytes = CONSUMER_WARPS * NFI_LINEAR_OUTBOX_SLOTS * NFI_STORE_BYTES + NFI_CONTROL_BYTES;
+    const int other_bytes = CONSUMER_WARPS * NFI_LINEAR_OUTBOX_SLOTS * NFI_STORE_BYTES + BARRIER_BYTES;
     const int stages = (int)nfi_min((nfi_cuda_card_of(call)->shared_bytes - other_bytes) / stage_bytes, MOST_STAGES);
     nfi_cuda_grid grid = {.threads = THREADS,
                           .shared_bytes = stages * stage_bytes + other_bytes,
                           .cluster = tile.cluster > 1 ? tile.cluster : 0,
+                          .starts_early = true,
                           .why = "Hopper, a half dtype and aligned rows"};
     nfi_cuda_kernel kernel = {.file = "linear_gelu_hopper.cu", .entry = "linear_gelu_hopper"};
     nfi_cuda_define_type(&kernel, "ELEMENT", x->dtype);

@@ -1,11 +1,12 @@
 #include "cuda/families.h"
+#include "cuda/knob.h"
 #include "cuda/layout.h"
 #include "norm_params.h"
 
 nf_status nfi_cuda_norm(const nfi_call *call) {
     const nfi_view *x = call->in[0], *residual = call->in[1], *weight = call->in[2], *bias = call->in[3];
     const nfi_view *y = call->out[0], *sum = call->out[1], *stats = call->out[2];
-    const nfi_norm_params params = {
+    nfi_norm_params params = {
         .x = x->data,
         .residual = nfi_data_of(residual),
         .weight = nfi_data_of(weight),
@@ -39,7 +40,11 @@ nf_status nfi_cuda_norm(const nfi_call *call) {
     nfi_cuda_define_operand(&kernel, "Y", y);
     nfi_cuda_define_type(&kernel, "SUM", sum ? sum->dtype : nfi_compute_dtype(x->dtype));
     nfi_cuda_define(&kernel, "RMS", call->attrs.norm.rms);
-    const nfi_cuda_grid grid = nfi_cuda_define_rows(&kernel, &plan, params.rows);
+    const int64_t ahead_bytes = nfi_knob("AHEAD_KB", plan.team >= 256 && !plan.streamed ? 8192 : 0) * 1024;
+    params.rows_ahead = ahead_bytes / (params.width * (nfi_element_bytes(x) + nfi_element_bytes(residual)));
+    nfi_cuda_define(&kernel, "PREFETCH", params.rows_ahead > 0);
+    nfi_cuda_grid grid = nfi_cuda_define_rows(&kernel, &plan, params.rows);
+    grid.starts_early = true;
     return nfi_cuda_launch(call, &kernel, grid, &params);
 }
 
@@ -113,6 +118,7 @@ static nf_status run_backward(const nfi_call *call, nfi_scratch *scratch) {
     nfi_cuda_define(&kernel, "RMS", call->attrs.norm.rms);
     const nfi_cuda_grid by_rows = nfi_cuda_define_rows(&kernel, &plan, params.rows);
     nfi_cuda_grid grid = by_rows;
+    grid.starts_early = true;
     nfi_cuda_define(&kernel, "STAGES", plan_stages(call, o, &plan, &grid.shared_bytes));
 
     int resident = 0;

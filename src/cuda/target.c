@@ -72,6 +72,7 @@ nf_status nfi_cuda_choose_target(const nfi_cuda_card *hardware, const nfi_nvrtc_
     const bool hopper = NFI_CUDA_HAS_TMA && arch == HOPPER_ARCH && !ptx && compiler->major >= 12;
     *target = (nfi_cuda_target){.arch = arch, .ptx = ptx, .specific = hopper};
     card->arch = arch;
+    card->overlaps_launches &= arch >= 90;
     card->tier = hopper ? NFI_TIER_HOPPER : tier_of(arch);
     return limit_tier(card, error);
 }
