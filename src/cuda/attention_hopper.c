@@ -106,7 +106,6 @@ static forward_shape forward_shape_for(const nfi_call *call) {
 
 nf_status nfi_cuda_attention_hopper(const nfi_call *call) {
     const nfi_view *q = call->in[NFI_ATTENTION_Q];
-    const int head_size = (int)q->dims[3];
     const forward_shape shape = forward_shape_for(call);
     const int job_queries = 64 * shape.consumers;
 
