@@ -85,6 +85,15 @@ extern "C" __global__ void __launch_bounds__(NFI_GENERATE_THREADS) normal(const 
 }
 #endif
 
+#ifdef ENTRY_randint
+extern "C" __global__ void __launch_bounds__(NFI_GENERATE_THREADS) randint(const nfi_generate_params params) {
+    const i64 i = global_thread();
+    const u64 offset = nfi_philox_below(nfi_philox(load_key(params.key), i), params.range);
+    if (i < params.count)
+        store_value<DTYPE>(params.out, i, (i64)(params.low + offset));
+}
+#endif
+
 #ifdef ENTRY_dropout
 extern "C" __global__ void __launch_bounds__(NFI_GENERATE_THREADS) dropout(const nfi_generate_params params) {
     using T = wide<DTYPE>;

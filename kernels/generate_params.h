@@ -11,6 +11,8 @@ typedef struct {
     const void *in; /* for dropout */
     void *key;      /* for random_key, the generator's state */
     long long count;
+    long long low; /* for randint, as is range */
+    unsigned long long range;
     double p, q; /* for dropout, q is the factor of an element that is kept */
 } nfi_generate_params;
 

@@ -1,4 +1,4 @@
-// Softmax over rows of DTYPE, and its gradient.
+// Softmax over rows of DTYPE or, with LOG, its logarithm, and their gradients.
 #include "rows.cuh"
 #include "scalar_math.cuh"
 #include "softmax_params.h"
@@ -37,16 +37,20 @@ extern "C" __global__ void __launch_bounds__(THREADS) softmax(const nfi_softmax_
         exponentiate(input.first, largest, powers);
         total += sum_of<VEC>(powers);
     });
-    const T scale = 1 / team_reduce<TEAM>(total, Add{}, slots[1]);
+    total = team_reduce<TEAM>(total, Add{}, slots[1]);
+    const T scale = 1 / total, log_total = log(total);
     if (!place.real)
         return;
     row.pass([&](Column column, int, const Input &input) {
-        T powers[VEC];
-        exponentiate(input.first, largest, powers);
+        T results[VEC];
+        if (LOG)
+            unpack(input.first, results);
+        else
+            exponentiate(input.first, largest, results);
 #pragma unroll
         for (int i = 0; i < VEC; i++)
-            powers[i] *= scale;
-        store_values<DTYPE>(params.out, place.start + column, powers);
+            results[i] = LOG ? results[i] - largest - log_total : results[i] * scale;
+        store_values<DTYPE>(params.out, place.start + column, results);
     });
 }
 #endif
@@ -64,7 +68,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) softmax_backward(const nfi
         unpack(input.second, y);
 #pragma unroll
         for (int i = 0; i < VEC; i++)
-            expected += dy[i] * y[i];
+            expected += LOG ? dy[i] : dy[i] * y[i];
     });
     expected = team_reduce<TEAM>(expected, Add{}, slots);
     if (!place.real)
@@ -74,7 +78,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) softmax_backward(const nfi
         unpack(input.second, y);
 #pragma unroll
         for (int i = 0; i < VEC; i++)
-            y[i] *= dy[i] - expected;
+            y[i] = LOG ? dy[i] - exp_for<DTYPE>(y[i]) * expected : y[i] * (dy[i] - expected);
         store_values<DTYPE>(params.out, place.start + column, y);
     });
 }

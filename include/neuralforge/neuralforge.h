@@ -7,6 +7,7 @@
 #include "conv.h"
 #include "device.h"
 #include "graph.h"
+#include "indexing.h"
 #include "init.h"
 #include "module.h"
 #include "nn.h"
@@ -14,6 +15,7 @@
 #include "optim.h"
 #include "profile.h"
 #include "random.h"
+#include "reductions.h"
 #include "tensor.h"
 #include "types.h"
 

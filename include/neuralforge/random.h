@@ -12,6 +12,19 @@ NF_API nf_tensor *nf_uniform(nf_ctx *c, nf_dtype dtype, const int64_t *dims, int
 
 NF_API nf_tensor *nf_normal(nf_ctx *c, nf_dtype dtype, const int64_t *dims, int ndim, double mean, double std);
 
+/* Whole numbers in [low, high), all of which dtype must hold exactly. */
+NF_API nf_tensor *nf_randint(nf_ctx *c, nf_dtype dtype, const int64_t *dims, int ndim, int64_t low, int64_t high);
+
+/* 0 to count - 1 in a random order, as NF_I32 or NF_I64. */
+NF_API nf_tensor *nf_randperm(nf_ctx *c, nf_dtype dtype, int64_t count);
+
+enum { NF_WITH_REPLACEMENT = 1 };
+
+/* NF_I64 [..., samples]: categories drawn in proportion to weights, which is floats [..., categories]. A weight that is
+ * negative or not finite is NF_ERR_INDEX, as is a row with too few above 0; a GPU reports it at the next sync or read.
+ */
+NF_API nf_tensor *nf_multinomial(nf_ctx *c, nf_tensor *weights, int64_t samples, uint32_t flags);
+
 /* Zeroes each element with probability p, and divides the others by 1 - p. With p = 0 the result is a read-only
  * view of x. */
 NF_API nf_tensor *nf_dropout(nf_ctx *c, nf_tensor *x, double p);

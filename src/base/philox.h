@@ -53,4 +53,14 @@ NFI_PHILOX_FN double nfi_philox_unit(nfi_philox_block block, int which) {
     return (double)(long long)((high << 32 | low) >> 11) * (1.0 / 9007199254740992.0);
 }
 
+/* A whole number below count, for element i from block i: the block is a fraction of 128 bits, and this is the whole
+ * part of count times it. That many bits leave no bias that could be found, whatever the count. */
+NFI_PHILOX_FN unsigned long long nfi_philox_below(nfi_philox_block block, unsigned long long count) {
+    const unsigned long long low = count & 0xffffffffU, high = count >> 32;
+    unsigned long long whole = 0;
+    for (int i = 3; i >= 0; i--)
+        whole = block.words[i] * high + (whole >> 32) + ((block.words[i] * low + (whole & 0xffffffffU)) >> 32);
+    return whole;
+}
+
 #endif

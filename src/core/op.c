@@ -44,10 +44,25 @@ nf_status nfi_fail_fault(nfi_error *error, nfi_fault_kind kind, int64_t value, i
         const char *what, *unit, *remedy;
     } words[] = {
         [NFI_FAULT_EMBEDDING] = {"embedding: index", "rows", "indices run from 0 to rows - 1"},
+        [NFI_FAULT_GATHER] = {"gather: index", "slices", "indices run from 0 to slices - 1"},
+        [NFI_FAULT_SCATTER] = {"scatter: index", "slices", "indices run from 0 to slices - 1"},
+        [NFI_FAULT_SCATTER_ADD] = {"scatter_add: index", "slices", "indices run from 0 to slices - 1"},
+        [NFI_FAULT_INDEX_SELECT] = {"index_select: index", "slices", "indices run from 0 to slices - 1"},
+        [NFI_FAULT_ONE_HOT] = {"one_hot: index", "classes", "indices run from 0 to classes - 1"},
         [NFI_FAULT_ASSIGN_AT] = {"assign_at: index", "slices", "indices run from 0 to slices - 1"},
         [NFI_FAULT_TARGET] = {"cross_entropy: target", "classes", "use 0 to classes - 1, or NF_IGNORE_INDEX"},
         [NFI_FAULT_KV_LENGTH] = {"attention: key length", "keys", "kv_lengths run from 0 to the number of keys"},
     };
+    if (kind == NFI_FAULT_WEIGHT)
+        return nfi_fail(error, NF_ERR_INDEX,
+                        "multinomial: weight %" PRId64 " of row %" PRId64
+                        " is negative, infinite or NaN; use finite weights from 0 up",
+                        value, limit);
+    if (kind == NFI_FAULT_FEW_WEIGHTS)
+        return nfi_fail(error, NF_ERR_INDEX,
+                        "multinomial: a row has %" PRId64 " weights above 0, but the draw needs %" PRId64
+                        "; give more categories a weight",
+                        value, limit);
     return nfi_fail(error, NF_ERR_INDEX, "%s %" PRId64 " is out of range for %" PRId64 " %s; %s", words[kind].what,
                     value, limit, words[kind].unit, words[kind].remedy);
 }

@@ -59,6 +59,22 @@ typedef union {
         double divisor;
     } reduce;
     struct {
+        unsigned axes; /* the same as reduce.axes */
+        double p;
+    } vector_norm;
+    struct {
+        int axis;
+        bool backwards;
+    } along;
+    struct {
+        int axis;
+        int fault; /* an nfi_fault_kind */
+    } index;
+    struct {
+        int64_t low;
+        uint64_t count;
+    } integers;
+    struct {
         double eps;
         bool rms;
     } norm;
@@ -96,7 +112,19 @@ typedef struct {
 
 /* A fault is a bad value found inside a tensor. The CPU reports it at once. A GPU keeps it pending until the next sync
  * or read, and a guard says what a write to lasting state does meanwhile. */
-typedef enum { NFI_FAULT_EMBEDDING = 1, NFI_FAULT_ASSIGN_AT, NFI_FAULT_TARGET, NFI_FAULT_KV_LENGTH } nfi_fault_kind;
+typedef enum {
+    NFI_FAULT_EMBEDDING = 1,
+    NFI_FAULT_GATHER,
+    NFI_FAULT_SCATTER,
+    NFI_FAULT_SCATTER_ADD,
+    NFI_FAULT_INDEX_SELECT,
+    NFI_FAULT_ONE_HOT,
+    NFI_FAULT_WEIGHT,      /* the value is its category, and the limit its row */
+    NFI_FAULT_FEW_WEIGHTS, /* the value is how many are above 0, and the limit how many must be */
+    NFI_FAULT_ASSIGN_AT,
+    NFI_FAULT_TARGET,
+    NFI_FAULT_KV_LENGTH
+} nfi_fault_kind;
 typedef enum { NFI_GUARD_NONE, NFI_GUARD_SKIP, NFI_GUARD_ZERO /* writes zeros instead */ } nfi_guard;
 
 /* Words a fault, as NF_ERR_INDEX. limit is the number of rows, slices, classes or keys. */

@@ -150,6 +150,21 @@ void nfi_view_slice(nfi_view *v, int axis, int64_t start, int64_t length, int64_
         v->strides[axis] *= step;
 }
 
+nfi_view nfi_view_around(const nfi_view *v, int axis) {
+    int64_t dims[3] = {1, 1, 1};
+    for (int i = 0; i < v->ndim; i++)
+        dims[(i >= axis) + (i > axis)] *= v->dims[i];
+    return nfi_view_dense(v->data, v->dtype, dims, 3);
+}
+
+nfi_view nfi_view_lines(const nfi_view *table, int axis, const nfi_view *indices) {
+    nfi_view lines = *table;
+    for (int i = 0; i < lines.ndim; i++)
+        lines.dims[i] = indices->dims[i];
+    lines.strides[axis] = 0;
+    return lines;
+}
+
 nfi_shape_text nfi_format_dims(const int64_t *dims, int ndim) {
     nfi_shape_text shape = {"["};
     size_t used = 1;

@@ -35,6 +35,12 @@ bool nfi_view_merge_shape(nfi_view *v, const nfi_view *other);     /* the shape 
 void nfi_view_transpose(nfi_view *v, int axis0, int axis1);
 void nfi_view_slice(nfi_view *v, int axis, int64_t start, int64_t length, int64_t step);
 
+/* A row-major v as [the axes before, the axis, the axes after]. */
+nfi_view nfi_view_around(const nfi_view *v, int axis);
+
+/* For each of the indices, the start of the table's line along axis that it points into. */
+nfi_view nfi_view_lines(const nfi_view *table, int axis, const nfi_view *indices);
+
 /* "[2, 3]", for messages. The text lives until the end of the full expression or, if stored, with the struct. */
 typedef struct {
     char text[NF_MAX_DIMS * 22 + 3];

@@ -4,6 +4,8 @@
 
 #include "core/view.h"
 
+#include <string.h>
+
 /* Ops that take any dtype convert this many elements at a time, into a buffer that stays in the first-level cache. */
 enum { NFI_CHUNK = 512 };
 typedef union {
@@ -66,6 +68,18 @@ void nfi_cpu_store(nfi_run dst, int64_t count, nf_dtype wide, const void *values
 
 /* Copies between runs of one dtype, bit for bit. */
 void nfi_cpu_move(nfi_run dst, nfi_run src, int64_t count);
+
+/* Copies one element of `size` bytes. Each branch is one load and one store. */
+static inline void nfi_copy_element(void *dst, int64_t to, const void *src, int64_t from, size_t size) {
+    if (size == 4)
+        memcpy((char *)dst + 4 * to, (const char *)src + 4 * from, 4);
+    else if (size == 8)
+        memcpy((char *)dst + 8 * to, (const char *)src + 8 * from, 8);
+    else if (size == 2)
+        memcpy((char *)dst + 2 * to, (const char *)src + 2 * from, 2);
+    else
+        ((char *)dst)[to] = ((const char *)src)[from];
+}
 
 /* Truncates and saturates, with NaN as 0. */
 static inline int64_t nfi_f64_to_i64(double value) {

@@ -124,6 +124,38 @@ nf_status nfi_cpu_sample(const nfi_call *call) {
     return generate(&job, RANDOM_COST);
 }
 
+static void fill_integers(const generator *job, int64_t first, int64_t count, nfi_chunk *values) {
+    const nfi_attrs *attrs = &job->call->attrs;
+    for (int64_t i = 0; i < count; i++) {
+        const nfi_philox_block block = nfi_philox(job->key, (unsigned long long)first + i);
+        values->i64[i] = attrs->integers.low + (int64_t)nfi_philox_below(block, attrs->integers.count);
+    }
+}
+
+nf_status nfi_cpu_randint(const nfi_call *call) {
+    const generator job = {.call = call, .wide = NF_I64, .fill = fill_integers, .key = nfi_cpu_key(call->in[0])};
+    return generate(&job, RANDOM_COST);
+}
+
+nf_status nfi_cpu_vet_weights(const nfi_call *call) {
+    const int64_t width = nfi_view_width(call->in[0]), needed = (int64_t)call->attrs.integers.count;
+    for (int64_t row = 0; row < nfi_view_rows(call->in[0]); row++) {
+        const double *weights = (const double *)call->in[0]->data + row * width;
+        double largest = 0;
+        int64_t positive = 0;
+        for (int64_t i = 0; i < width; i++) {
+            if (!isfinite(weights[i]) || weights[i] < 0)
+                return nfi_fail_fault(call->error, NFI_FAULT_WEIGHT, i, row);
+            largest = weights[i] > largest ? weights[i] : largest;
+            positive += weights[i] > 0;
+        }
+        if (positive < needed)
+            return nfi_fail_fault(call->error, NFI_FAULT_FEW_WEIGHTS, positive, needed);
+        ((double *)call->out[0]->data)[row] = largest;
+    }
+    return NF_OK;
+}
+
 static void fill_dropped(const generator *job, int64_t first, int64_t count, nfi_chunk *values) {
     const double p = job->call->attrs.scalars.p, kept = p < 1 ? 1 / (1 - p) : 0;
     const unsigned threshold = nfi_philox_threshold(p);

@@ -28,7 +28,7 @@ static void gather_rows(const void *job, int64_t begin, int64_t end, int worker)
 }
 
 nf_status nfi_cpu_embedding(const nfi_call *call) {
-    NFI_TRY(check_indices(call, NFI_FAULT_EMBEDDING, call->in[0]->dims[0]));
+    NFI_TRY(check_indices(call, call->attrs.index.fault, call->in[0]->dims[0]));
     nfi_cpu_parallel(nfi_view_numel(call->in[1]), call->in[0]->dims[1], gather_rows, call);
     return NF_OK;
 }

@@ -16,6 +16,8 @@ static nf_status over_rows(const nfi_call *call, const nfi_view *matrix, nfi_cpu
 }
 
 nf_status nfi_cpu_softmax(const nfi_call *call) {
+    if (call->op == NFI_OP_LOG_SOFTMAX)
+        return over_rows(call, call->in[0], NFI_FOR_FLOAT(log_softmax, call->in[0]->dtype));
     return over_rows(call, call->in[0], NFI_FOR_FLOAT(softmax, call->in[0]->dtype));
 }
 

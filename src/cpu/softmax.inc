@@ -20,6 +20,12 @@ NFI_VECTORISED static void TYPED(softmax_backward)(const void *job, int64_t begi
     for (int64_t row = begin; row < end; row++) {
         const T *dy = (const T *)call->in[0]->data + row * width, *y = (const T *)call->in[1]->data + row * width;
         T *dx = (T *)call->out[0]->data + row * width;
+        if (call->op == NFI_OP_LOG_SOFTMAX_BACKWARD) {
+            const T total = (T)TYPED(row_sum)(dy, width);
+            NFI_EACH (i, width)
+                dx[i] = dy[i] - TYPED(decay)(y[i]) * total;
+            continue;
+        }
         const T expected = (T)TYPED(row_dot)(dy, y, width);
         NFI_EACH (i, width)
             dx[i] = y[i] * (dy[i] - expected);
@@ -35,6 +41,19 @@ NFI_INLINE double TYPED(sum_of_exp)(const T *x, T shift, int64_t count) {
         sum += TYPED(row_sum)(terms, length);
     }
     return sum;
+}
+
+NFI_VECTORISED static void TYPED(log_softmax)(const void *job, int64_t begin, int64_t end, int worker) {
+    (void)worker;
+    const nfi_call *call = job;
+    const int64_t width = nfi_view_width(call->in[0]);
+    for (int64_t row = begin; row < end; row++) {
+        const T *x = (const T *)call->in[0]->data + row * width;
+        T *y = (T *)call->out[0]->data + row * width;
+        const T max = TYPED(row_max)(x, width), log_sum = (T)log(TYPED(sum_of_exp)(x, max, width));
+        NFI_EACH (i, width)
+            y[i] = x[i] - max - log_sum;
+    }
 }
 
 NFI_VECTORISED static void TYPED(cross_entropy)(const void *job, int64_t begin, int64_t end, int worker) {

@@ -6,6 +6,13 @@
 
 nf_status nfi_cuda_pointwise(const nfi_call *call);
 nf_status nfi_cuda_reduce(const nfi_call *call);
+nf_status nfi_cuda_cumsum(const nfi_call *call);
+nf_status nfi_cuda_sort(const nfi_call *call);
+nf_status nfi_cuda_search(const nfi_call *call);
+nf_status nfi_cuda_gather(const nfi_call *call);
+nf_status nfi_cuda_scatter(const nfi_call *call);
+nf_status nfi_cuda_randint(const nfi_call *call);
+nf_status nfi_cuda_vet_weights(const nfi_call *call);
 nf_status nfi_cuda_softmax(const nfi_call *call);
 nf_status nfi_cuda_softmax_backward(const nfi_call *call);
 nf_status nfi_cuda_matmul(const nfi_call *call);

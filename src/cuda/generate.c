@@ -1,6 +1,7 @@
 #include "cuda/families.h"
 #include "cuda/layout.h"
 #include "generate_params.h"
+#include "weights_params.h"
 
 static nfi_generate_params params_for(const nfi_call *call, const nfi_view *key) {
     return (nfi_generate_params){
@@ -34,6 +35,27 @@ nf_status nfi_cuda_random_key(const nfi_call *call) {
 nf_status nfi_cuda_sample(const nfi_call *call) {
     const char *entry = call->op == NFI_OP_UNIFORM ? "uniform" : "normal";
     return launch(call, entry, params_for(call, call->in[0]), NFI_SAMPLE_ELEMENTS, 1);
+}
+
+nf_status nfi_cuda_randint(const nfi_call *call) {
+    nfi_generate_params params = params_for(call, call->in[0]);
+    params.low = call->attrs.integers.low;
+    params.range = call->attrs.integers.count;
+    return launch(call, "randint", params, 1, 1);
+}
+
+nf_status nfi_cuda_vet_weights(const nfi_call *call) {
+    const nfi_weights_params params = {.weights = call->in[0]->data,
+                                       .largest = call->out[0]->data,
+                                       .fault = nfi_cuda_fault_sink(call),
+                                       .width = nfi_view_width(call->in[0]),
+                                       .needed = (long long)call->attrs.integers.count,
+                                       .bad_weight = NFI_FAULT_WEIGHT,
+                                       .too_few = NFI_FAULT_FEW_WEIGHTS};
+    const nfi_cuda_grid grid = {.blocks = nfi_view_rows(call->in[0]), .threads = params.width > 1024 ? 1024 : NFI_WARP};
+    nfi_cuda_kernel kernel = {.file = "weights.cu", .entry = "vet_weights"};
+    nfi_cuda_define(&kernel, "THREADS", grid.threads);
+    return nfi_cuda_launch(call, &kernel, grid, &params);
 }
 
 nf_status nfi_cuda_dropout(const nfi_call *call) {

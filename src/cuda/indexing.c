@@ -1,5 +1,6 @@
 #include "cuda/families.h"
 #include "cuda/layout.h"
+#include "cuda/sort.h"
 #include "indexing_params.h"
 
 typedef struct {
@@ -58,13 +59,19 @@ nf_status nfi_cuda_embedding(const nfi_call *call) {
     const nfi_view rows = as_rows(call->out[0]);
     indexing_plan plan = plan_indexing(&rows, call->in[0], call->in[1], true);
     plan.params.fault = nfi_cuda_fault_sink(call);
-    plan.params.fault_kind = NFI_FAULT_EMBEDDING;
+    plan.params.fault_kind = call->attrs.index.fault;
     return move_items(call, &plan, "embedding");
+}
+
+static nf_status add_rows_in_order(const nfi_call *call, nfi_scratch *scratch) {
+    return nfi_cuda_scatter_in_order(scratch, call->out[0], call->in[1], call->in[0], true);
 }
 
 nf_status nfi_cuda_embedding_backward(const nfi_call *call) {
     const nfi_view rows = as_rows(call->in[0]), *dtable = call->out[0];
     NFI_TRY(nfi_cuda_zero(call, dtable->data, nf_dtype_size(dtable->dtype) * nfi_view_numel(dtable)));
+    if (call->deterministic)
+        return nfi_cuda_with_scratch(call, add_rows_in_order);
     indexing_plan plan = plan_indexing(&rows, dtable, call->in[1], false);
     return move_items(call, &plan, "embedding_backward");
 }

@@ -2,12 +2,14 @@
 #include "cuda/layout.h"
 #include "reduce_params.h"
 
+#include <math.h>
+
 /* One launch. Operand 0 of both loops is the input, and operand 1 of `kept` is the output. */
 typedef struct {
     const nfi_view *in;
     bool reads_states;
     nfi_loop kept, reduced;
-    bool along, small; /* see ALONG and INDEX in the kernel */
+    bool along, small, ragged; /* see ALONG, INDEX and RAGGED in the kernel */
     int vec, team;
 } reduction;
 
@@ -26,9 +28,13 @@ static int64_t elements_of(const nfi_loop *loop) {
     return elements;
 }
 
+static int longest_vector(const reduction *r) {
+    return r->reads_states ? 1 : (int)nfi_min(nfi_full_vector(&r->in, 1), 8);
+}
+
 static int choose_vector(const reduction *r) {
     const nfi_loop *inner = r->along ? &r->reduced : &r->kept, *other = r->along ? &r->kept : &r->reduced;
-    const int vec = r->reads_states ? 1 : (int)nfi_min(nfi_full_vector(&r->in, 1), 8);
+    const int vec = longest_vector(r);
     for (int axis = 0; axis < other->ndim; axis++)
         if (other->dims[axis] > 1 && other->strides[0][axis] % vec != 0)
             return 1;
@@ -43,7 +49,7 @@ static int choose_team(const reduction *r) {
     if (!r->along)
         return NFI_REDUCE_THREADS / (results / r->vec <= 8 || (r->reads_states && terms > 64) ? 8 : NFI_WARP);
     const int64_t items = terms / r->vec;
-    return items <= 16 ? 4 : items < 1024 ? NFI_WARP : NFI_REDUCE_THREADS;
+    return items <= 16 ? 4 : items <= 64 ? 8 : items < 1024 ? NFI_WARP : NFI_REDUCE_THREADS;
 }
 
 static reduction plan_reduction(const nfi_view *in, const nfi_view *out, unsigned axes, bool reads_states) {
@@ -58,6 +64,11 @@ static reduction plan_reduction(const nfi_view *in, const nfi_view *out, unsigne
     r.along = inner_length(&r.kept) == 1 ||
               (inner_length(&r.reduced) > 1 && inner_stride(&r.reduced) < inner_stride(&r.kept));
     r.vec = choose_vector(&r);
+    /* A ragged run has at least 32 vectors, and so a team with a thread for each element of either end. */
+    r.ragged = r.along && r.vec < longest_vector(&r) && r.reduced.ndim == 1 && inner_stride(&r.reduced) == 1 &&
+               inner_length(&r.reduced) >= NFI_WARP * longest_vector(&r);
+    if (r.ragged)
+        r.vec = longest_vector(&r);
     r.team = choose_team(&r);
     return r;
 }
@@ -75,6 +86,32 @@ static int64_t choose_splits(const nfi_call *call, const reduction *r) {
     return nfi_max(nfi_max(filling, nfi_ceil_div(chain, LONGEST_CHAIN)), 1);
 }
 
+static const char *norm_rule(double p) {
+    if (isinf(p))
+        return p > 0 ? "NormMax" : "NormMin";
+    return p == 0 ? "Norm0" : p == 1 ? "Norm1" : p == 2 ? "Norm2" : "NormP";
+}
+
+/* A name from kernels/reduce_rules.cuh. */
+static const char *rule_of(const nfi_call *call) {
+    static const char *const rules[NFI_OP_COUNT] = {
+        [NFI_OP_SUM] = "Sum",
+        [NFI_OP_MAX] = "Max",
+        [NFI_OP_MIN] = "Min",
+        [NFI_OP_ARGMAX] = "ArgMax",
+        [NFI_OP_ARGMIN] = "ArgMin",
+        [NFI_OP_VAR] = "Variance",
+        [NFI_OP_LOGSUMEXP] = "LogSumExp",
+    };
+    return call->op == NFI_OP_VECTOR_NORM ? norm_rule(call->attrs.vector_norm.p) : rules[call->op];
+}
+
+static double scalar_of(const nfi_call *call) {
+    if (call->op == NFI_OP_VECTOR_NORM)
+        return call->attrs.vector_norm.p;
+    return call->attrs.reduce.divisor;
+}
+
 /* Writes states, if that is not NULL, and otherwise the call's results. */
 static nf_status launch(const nfi_call *call, const reduction *r, int64_t splits, void *states) {
     const nfi_view *out = call->out[0];
@@ -83,14 +120,17 @@ static nf_status launch(const nfi_call *call, const reduction *r, int64_t splits
         .out = states ? states : out->data,
         .outputs = nfi_view_numel(out),
         .out_step = r->kept.strides[1][r->kept.ndim - 1],
-        .divisor = states ? 1 : call->attrs.reduce.divisor,
+        .length = elements_of(&r->reduced),
+        .scalar = scalar_of(call),
         .splits = (unsigned)splits,
         .kept = nfi_axes_of(&r->kept, 2, r->along ? 1 : r->vec),
         .reduced = nfi_axes_of(&r->reduced, 1, r->along ? r->vec : 1),
     };
-    const int max_op = call->op == NFI_OP_MAX ? NFI_REDUCE_OP_MAX : NFI_REDUCE_OP_ARGMAX;
     nfi_cuda_kernel kernel = {.file = "reduce.cu", .entry = "reduce"};
-    nfi_cuda_define(&kernel, "OP", call->op == NFI_OP_SUM ? NFI_REDUCE_OP_SUM : max_op);
+    nfi_cuda_define_text(&kernel, "RULE", rule_of(call));
+    nfi_cuda_define_text(&kernel, "POSITION",
+                         nfi_view_numel(call->in[0]) / params.outputs <= INT32_MAX ? "u32" : "u64");
+    nfi_cuda_define(&kernel, "RAGGED", r->ragged);
     nfi_cuda_define_type(&kernel, "WIDE", nfi_compute_dtype(call->in[0]->dtype));
     if (r->reads_states)
         nfi_cuda_define_text(&kernel, "IN", "State");
@@ -122,8 +162,7 @@ static nf_status reduce(const nfi_call *call, nfi_scratch *scratch) {
 
     const nf_dtype wide = nfi_compute_dtype(call->in[0]->dtype);
     const int64_t outputs = nfi_view_numel(call->out[0]);
-    const size_t state_bytes = call->op == NFI_OP_ARGMAX ? 2 * sizeof(int64_t) : nf_dtype_size(wide);
-    void *data = nfi_scratch_alloc(scratch, state_bytes * splits * outputs);
+    void *data = nfi_scratch_alloc(scratch, (size_t)NFI_REDUCE_STATE_BYTES * splits * outputs);
     if (!data)
         return call->error->status;
     NFI_TRY(launch(call, &first, splits, data));

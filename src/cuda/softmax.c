@@ -16,6 +16,7 @@ static nf_status launch(const nfi_call *call, const char *entry, int values) {
     const nfi_row_plan plan = nfi_plan_rows(call, in, vec, budget);
     nfi_cuda_kernel kernel = {.file = "softmax.cu", .entry = entry};
     nfi_cuda_define_operand(&kernel, "DTYPE", in);
+    nfi_cuda_define(&kernel, "LOG", call->op == NFI_OP_LOG_SOFTMAX || call->op == NFI_OP_LOG_SOFTMAX_BACKWARD);
     const nfi_cuda_grid grid = nfi_cuda_define_rows(&kernel, &plan, params.rows);
     return nfi_cuda_launch(call, &kernel, grid, &params);
 }

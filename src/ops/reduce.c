@@ -1,20 +1,41 @@
-/* Reductions and softmax. */
+/* Reductions over any axes, and running sums. */
 #include "ops/common.h"
 
+#include <float.h>
+#include <math.h>
+
 static nf_dtype reduced_dtype(const nf_ctx *c, const nfi_plan *plan) {
-    if (nfi_ops[plan->request->op].autocast != NFI_AUTOCAST_WIDE_RESULT)
-        return plan->request->op == NFI_OP_ARGMAX ? NF_I64 : plan->dtype;
+    const nfi_op op = plan->request->op;
+    if (nfi_ops[op].autocast != NFI_AUTOCAST_WIDE_RESULT)
+        return op == NFI_OP_ARGMAX || op == NFI_OP_ARGMIN ? NF_I64 : plan->dtype;
     return c->autocast || !nfi_is_float(plan->dtype) ? nfi_compute_dtype(plan->dtype) : plan->dtype;
 }
 
+/* What an empty axis lacks, or NULL if the op has a result for it. */
+static const char *missing_when_empty(const nfi_request *request) {
+    switch (request->op) {
+    case NFI_OP_MAX:
+    case NFI_OP_ARGMAX:
+        return "maximum";
+    case NFI_OP_MIN:
+    case NFI_OP_ARGMIN:
+        return "minimum";
+    case NFI_OP_VECTOR_NORM:
+        return request->attrs.vector_norm.p < 0 || isinf(request->attrs.vector_norm.p) ? "norm of this order" : NULL;
+    default:
+        return NULL;
+    }
+}
+
 static bool plan_reduce(nf_ctx *c, nfi_plan *plan) {
+    const char *missing = missing_when_empty(plan->request);
     nfi_view kept = *plan->in[0];
     for (int i = 0; i < kept.ndim; i++) {
         if (!(plan->request->attrs.reduce.axes >> i & 1))
             continue;
-        if (!nfi_require(c, kept.dims[i] > 0 || plan->request->op == NFI_OP_SUM, NF_ERR_SHAPE,
-                         "%s: axis %d of the shape %s is empty, and so has no maximum", plan->name, i,
-                         NFI_SHAPE(plan->in[0])))
+        if (missing &&
+            !nfi_require(c, kept.dims[i] > 0, NF_ERR_SHAPE, "%s: axis %d of the shape %s is empty, and so has no %s",
+                         plan->name, i, NFI_SHAPE(plan->in[0]), missing))
             return false;
         kept.dims[i] = 1;
     }
@@ -41,35 +62,75 @@ static bool parse_axes(nf_ctx *c, const char *op, const nfi_view *x, const int64
     return true;
 }
 
+static int64_t count_terms(const nfi_view *x, unsigned mask) {
+    int64_t count = 1;
+    for (int i = 0; i < x->ndim; i++)
+        count *= mask >> i & 1 ? x->dims[i] : 1;
+    return count;
+}
+
 typedef struct {
     nfi_op op;
-    bool averages;
+    const char *name; /* where it is not the op's */
     nfi_derivative derivative;
+    bool averages; /* divides by the number of terms less `scalar` */
+    bool logical;  /* takes x as bools */
+    double scalar; /* a correction, or the order of a norm */
 } reduction;
 
+static nf_tensor *apply_reduction(nf_ctx *c, reduction how, nf_tensor *x, unsigned mask) {
+    const double count = (double)count_terms(&x->view, mask);
+    nfi_request request = {.op = how.op,
+                           .name = how.name,
+                           .in = {x->view.ndim ? x : nf_reshape(c, x, NF_DIMS(1))},
+                           .attrs.reduce = {mask, how.averages ? fmax(count - how.scalar, 0) : 1},
+                           .plan = plan_reduce,
+                           .derivative = how.derivative};
+    if (how.op == NFI_OP_VECTOR_NORM)
+        request.attrs.vector_norm.p = how.scalar;
+    if (how.logical)
+        request.in[0] = nf_cast(c, request.in[0], NF_BOOL);
+    return nfi_apply(c, &request);
+}
+
 static nf_tensor *reduce(nf_ctx *c, reduction how, nf_tensor *x, const int64_t *axes, int naxes, uint32_t flags) {
-    const char *op = how.averages ? "mean" : nfi_ops[how.op].name;
+    const char *op = how.name ? how.name : nfi_ops[how.op].name;
     unsigned mask = 0;
     if (!nfi_check_tensor(c, op, "x", x) || !nfi_check_flags(c, op, flags, NF_KEEP_DIMS) ||
-        !nfi_check_dtype(c, op, "x", x->view.dtype, how.averages ? NFI_FLOATS : NFI_ALL) ||
+        !nfi_check_dtype(c, op, "x", x->view.dtype, how.averages ? NFI_FLOATS : nfi_ops[how.op].dtypes) ||
         !parse_axes(c, op, &x->view, axes, naxes, &mask))
         return NULL;
-    int64_t dims[NF_MAX_DIMS], count = 1;
+    int64_t dims[NF_MAX_DIMS];
     int ndim = 0;
     for (int i = 0; i < x->view.ndim; i++) {
         const bool reduced = mask >> i & 1;
-        count *= reduced ? x->view.dims[i] : 1;
         if (!reduced || flags & NF_KEEP_DIMS)
             dims[ndim++] = reduced ? 1 : x->view.dims[i];
     }
+    if (how.logical && count_terms(&x->view, mask) == 0)
+        return nf_full(c, NF_BOOL, dims, ndim, how.op == NFI_OP_MIN);
     const nf_scope scope = nf_scope_begin(c);
-    nfi_request request = {.op = how.op,
-                           .name = op,
-                           .in = {x->view.ndim ? x : nf_reshape(c, x, NF_DIMS(1))},
-                           .attrs.reduce = {mask, how.averages ? (double)count : 1},
-                           .plan = plan_reduce,
-                           .derivative = how.derivative};
-    return nf_scope_end(c, scope, nfi_shape_result(c, nfi_apply(c, &request), dims, ndim));
+    return nf_scope_end(c, scope, nfi_shape_result(c, apply_reduction(c, how, x, mask), dims, ndim));
+}
+
+/* A reduction within a derivative, to the shape of the op's result, in f32 at least. */
+static nf_tensor *reduce_wide(nf_ctx *c, const nfi_gradients *g, nfi_op op, nf_tensor *x, nfi_attrs attrs) {
+    const nfi_view layouts[NFI_MAX_OUTPUTS] = {nfi_layout(&g->dout[0]->view, nfi_compute_dtype(g->shape[0]->dtype))};
+    return nfi_apply(c, &(nfi_request){.op = op, .in = {x}, .attrs = attrs, .plan = nfi_plan_given, .extra = layouts});
+}
+
+static nf_tensor *sum_wide(nf_ctx *c, const nfi_gradients *g, nf_tensor *x, double divisor) {
+    return reduce_wide(c, g, NFI_OP_SUM, x, (nfi_attrs){.reduce = {g->attrs->reduce.axes, divisor}});
+}
+
+/* The op's result. One that was rounded to a half has lost digits that a power or an exponential would magnify. */
+static nf_tensor *precise_result(nf_ctx *c, const nfi_gradients *g, nfi_op op) {
+    return nfi_is_half(g->out[0]->view.dtype) ? reduce_wide(c, g, op, g->in[0], *g->attrs) : g->out[0];
+}
+
+/* A formula of a gradient, the op's input, and one value for each result. */
+static nf_tensor *spread(nf_ctx *c, const nfi_gradients *g, nfi_op op, nf_tensor *gradient, nf_tensor *each, double p) {
+    return nfi_pointwise(c, (nfi_request){.op = op, .in = {gradient, g->in[0], each}, .attrs.scalars.p = p});
 }
 
 static void sum_derivative(nf_ctx *c, nfi_gradients *g) {
@@ -79,46 +140,104 @@ static void sum_derivative(nf_ctx *c, nfi_gradients *g) {
 }
 
 nf_tensor *nf_sum(nf_ctx *c, nf_tensor *x, const int64_t *axes, int naxes, uint32_t flags) {
-    return reduce(c, (reduction){NFI_OP_SUM, false, sum_derivative}, x, axes, naxes, flags);
+    return reduce(c, (reduction){.op = NFI_OP_SUM, .derivative = sum_derivative}, x, axes, naxes, flags);
 }
 
 nf_tensor *nf_mean(nf_ctx *c, nf_tensor *x, const int64_t *axes, int naxes, uint32_t flags) {
-    return reduce(c, (reduction){NFI_OP_SUM, true, sum_derivative}, x, axes, naxes, flags);
+    const reduction how = {.op = NFI_OP_SUM, .name = "mean", .derivative = sum_derivative, .averages = true};
+    return reduce(c, how, x, axes, naxes, flags);
 }
 
-static void max_derivative(nf_ctx *c, nfi_gradients *g) {
-    nf_tensor *winners = nfi_pointwise(c, (nfi_request){.op = NFI_OP_MATCHES, .in = {g->in[0], g->out[0]}});
-    /* Counted in f32 at least: a half cannot count past a few hundred ties. */
-    const nfi_view layouts[NFI_MAX_OUTPUTS] = {nfi_layout(&g->out[0]->view, nfi_compute_dtype(g->shape[0]->dtype))};
-    nf_tensor *ties = nfi_apply(
-        c, &(nfi_request){
-               .op = NFI_OP_SUM, .in = {winners}, .attrs = *g->attrs, .plan = nfi_plan_given, .extra = layouts});
-    g->din[0] = nf_mul(c, winners, nf_div(c, g->dout[0], ties));
+/* Shares the gradient among the elements that `matches` finds equal to the result. A half could not count them. */
+static nf_tensor *share_among_ties(nf_ctx *c, const nfi_gradients *g, nfi_op matches) {
+    nf_tensor *winners = nfi_pointwise(c, (nfi_request){.op = matches, .in = {g->in[0], g->out[0]}});
+    return nf_mul(c, winners, nf_div(c, g->dout[0], sum_wide(c, g, winners, 1)));
+}
+
+static void extreme_derivative(nf_ctx *c, nfi_gradients *g) {
+    g->din[0] = share_among_ties(c, g, NFI_OP_MATCHES);
 }
 
 nf_tensor *nf_max(nf_ctx *c, nf_tensor *x, const int64_t *axes, int naxes, uint32_t flags) {
-    return reduce(c, (reduction){NFI_OP_MAX, false, max_derivative}, x, axes, naxes, flags);
+    return reduce(c, (reduction){.op = NFI_OP_MAX, .derivative = extreme_derivative}, x, axes, naxes, flags);
+}
+
+nf_tensor *nf_min(nf_ctx *c, nf_tensor *x, const int64_t *axes, int naxes, uint32_t flags) {
+    return reduce(c, (reduction){.op = NFI_OP_MIN, .derivative = extreme_derivative}, x, axes, naxes, flags);
 }
 
 nf_tensor *nf_argmax(nf_ctx *c, nf_tensor *x, int axis, uint32_t flags) {
-    return reduce(c, (reduction){NFI_OP_ARGMAX, false, NULL}, x, NF_DIMS(axis), flags);
+    return reduce(c, (reduction){.op = NFI_OP_ARGMAX}, x, NF_DIMS(axis), flags);
 }
 
-static void softmax_derivative(nf_ctx *c, nfi_gradients *g) {
-    g->din[0] = nfi_apply(c, &(nfi_request){.op = NFI_OP_SOFTMAX_BACKWARD,
-                                            .in = {g->dout[0], g->out[0]},
-                                            .plan = nfi_plan_like_input,
+nf_tensor *nf_argmin(nf_ctx *c, nf_tensor *x, int axis, uint32_t flags) {
+    return reduce(c, (reduction){.op = NFI_OP_ARGMIN}, x, NF_DIMS(axis), flags);
+}
+
+nf_tensor *nf_any(nf_ctx *c, nf_tensor *x, const int64_t *axes, int naxes, uint32_t flags) {
+    return reduce(c, (reduction){.op = NFI_OP_MAX, .name = "any", .logical = true}, x, axes, naxes, flags);
+}
+
+nf_tensor *nf_all(nf_ctx *c, nf_tensor *x, const int64_t *axes, int naxes, uint32_t flags) {
+    return reduce(c, (reduction){.op = NFI_OP_MIN, .name = "all", .logical = true}, x, axes, naxes, flags);
+}
+
+static void var_derivative(nf_ctx *c, nfi_gradients *g) {
+    nf_tensor *mean = sum_wide(c, g, g->in[0], (double)count_terms(g->shape[0], g->attrs->reduce.axes));
+    g->din[0] = spread(c, g, NFI_OP_VAR_GRAD, g->dout[0], mean, 2 / g->attrs->reduce.divisor);
+}
+
+nf_tensor *nf_var(nf_ctx *c, nf_tensor *x, const int64_t *axes, int naxes, double correction, uint32_t flags) {
+    if (!nfi_healthy(c) || !nfi_check_range(c, "var", "the correction", correction, 0, DBL_MAX))
+        return NULL;
+    const reduction how = {.op = NFI_OP_VAR, .derivative = var_derivative, .averages = true, .scalar = correction};
+    return reduce(c, how, x, axes, naxes, flags);
+}
+
+static void norm_derivative(nf_ctx *c, nfi_gradients *g) {
+    const double p = g->attrs->vector_norm.p;
+    if (isinf(p))
+        g->din[0] = spread(c, g, NFI_OP_P_NORM_GRAD, share_among_ties(c, g, NFI_OP_SIZE_MATCHES), g->out[0], 0);
+    else if (p != 0)
+        g->din[0] = spread(c, g, p == 2 ? NFI_OP_L2_NORM_GRAD : NFI_OP_P_NORM_GRAD, g->dout[0],
+                           precise_result(c, g, NFI_OP_VECTOR_NORM), p - 1);
+}
+
+nf_tensor *nf_norm(nf_ctx *c, nf_tensor *x, const int64_t *axes, int naxes, double p, uint32_t flags) {
+    if (!nfi_healthy(c) ||
+        !nfi_require(c, !isnan(p), NF_ERR_ARGUMENT, "norm: p is NaN; use a number, such as 2, or an infinity"))
+        return NULL;
+    const reduction how = {.op = NFI_OP_VECTOR_NORM, .derivative = norm_derivative, .scalar = p};
+    return reduce(c, how, x, axes, naxes, flags);
+}
+
+static void logsumexp_derivative(nf_ctx *c, nfi_gradients *g) {
+    g->din[0] = spread(c, g, NFI_OP_LOGSUMEXP_GRAD, g->dout[0], precise_result(c, g, NFI_OP_LOGSUMEXP), 0);
+}
+
+nf_tensor *nf_logsumexp(nf_ctx *c, nf_tensor *x, const int64_t *axes, int naxes, uint32_t flags) {
+    return reduce(c, (reduction){.op = NFI_OP_LOGSUMEXP, .derivative = logsumexp_derivative}, x, axes, naxes, flags);
+}
+
+static bool plan_cumsum(nf_ctx *c, nfi_plan *plan) {
+    plan->out[0] = nfi_layout(plan->in[0], reduced_dtype(c, plan));
+    return true;
+}
+
+static void cumsum_derivative(nf_ctx *c, nfi_gradients *g) {
+    g->din[0] = nfi_apply(c, &(nfi_request){.op = NFI_OP_CUMSUM,
+                                            .in = {g->dout[0]},
+                                            .attrs.along = {g->attrs->along.axis, true},
+                                            .plan = plan_cumsum,
                                             .into = {g->into[0]}});
 }
 
-nf_tensor *nf_softmax(nf_ctx *c, nf_tensor *x, int axis) {
-    if (!nfi_check_tensor(c, "softmax", "x", x) || !nfi_check_axis(c, "softmax", &x->view, axis, &axis))
+nf_tensor *nf_cumsum(nf_ctx *c, nf_tensor *x, int axis) {
+    if (!nfi_check_tensor(c, "cumsum", "x", x) || !nfi_check_axis(c, "cumsum", &x->view, axis, &axis))
         return NULL;
-    nfi_request request = {
-        .op = NFI_OP_SOFTMAX, .in = {x}, .plan = nfi_plan_like_input, .derivative = softmax_derivative};
-    if (axis >= x->view.ndim - 1)
-        return nfi_apply(c, &request);
-    const nf_scope scope = nf_scope_begin(c);
-    request.in[0] = nf_transpose(c, x, axis, -1);
-    return nf_scope_end(c, scope, nf_transpose(c, nfi_apply(c, &request), axis, -1));
+    return nfi_apply(c, &(nfi_request){.op = NFI_OP_CUMSUM,
+                                       .in = {x},
+                                       .attrs.along = {axis, false},
+                                       .plan = plan_cumsum,
+                                       .derivative = cumsum_derivative});
 }

@@ -1,0 +1,16 @@
+#ifndef NFI_SCAN_PARAMS_H
+#define NFI_SCAN_PARAMS_H
+
+enum { NFI_SCAN_THREADS = 128 };
+
+/* in and out are [outer, length, inner]. Each line along the middle axis is cut into segments of `span` elements. */
+typedef struct {
+    const void *in;
+    void *out;    /* NULL to find the segments' totals instead */
+    void *totals; /* wide [outer, segments, inner]. With out, it is read, and holds their running sums. */
+    long long length, inner, span, segments;
+    long long teams; /* outer * segments * inner */
+    int backwards;
+} nfi_scan_params;
+
+#endif

@@ -1,0 +1,12 @@
+#ifndef NFI_WEIGHTS_PARAMS_H
+#define NFI_WEIGHTS_PARAMS_H
+
+typedef struct {
+    const double *weights;
+    double *largest;
+    void *fault;
+    long long width, needed;
+    int bad_weight, too_few; /* the kinds of fault */
+} nfi_weights_params;
+
+#endif

@@ -1,0 +1,36 @@
+/* Softmax and its logarithm. */
+#include "ops/common.h"
+
+static void derive(nf_ctx *c, nfi_gradients *g, nfi_op backward) {
+    g->din[0] = nfi_apply(
+        c, &(nfi_request){
+               .op = backward, .in = {g->dout[0], g->out[0]}, .plan = nfi_plan_like_input, .into = {g->into[0]}});
+}
+
+static nf_tensor *along_axis(nf_ctx *c, nfi_op op, nfi_derivative derivative, nf_tensor *x, int axis) {
+    const char *name = nfi_ops[op].name;
+    if (!nfi_check_tensor(c, name, "x", x) || !nfi_check_axis(c, name, &x->view, axis, &axis))
+        return NULL;
+    nfi_request request = {.op = op, .in = {x}, .plan = nfi_plan_like_input, .derivative = derivative};
+    if (axis >= x->view.ndim - 1)
+        return nfi_apply(c, &request);
+    const nf_scope scope = nf_scope_begin(c);
+    request.in[0] = nf_transpose(c, x, axis, -1);
+    return nf_scope_end(c, scope, nf_transpose(c, nfi_apply(c, &request), axis, -1));
+}
+
+static void softmax_derivative(nf_ctx *c, nfi_gradients *g) {
+    derive(c, g, NFI_OP_SOFTMAX_BACKWARD);
+}
+
+nf_tensor *nf_softmax(nf_ctx *c, nf_tensor *x, int axis) {
+    return along_axis(c, NFI_OP_SOFTMAX, softmax_derivative, x, axis);
+}
+
+static void log_softmax_derivative(nf_ctx *c, nfi_gradients *g) {
+    derive(c, g, NFI_OP_LOG_SOFTMAX_BACKWARD);
+}
+
+nf_tensor *nf_log_softmax(nf_ctx *c, nf_tensor *x, int axis) {
+    return along_axis(c, NFI_OP_LOG_SOFTMAX, log_softmax_derivative, x, axis);
+}
