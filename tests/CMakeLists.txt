@@ -70,6 +70,8 @@ set(shards_reduce 6)
 set(shards_linear_gelu 4)
 set(shards_cross_entropy 2)
 set(shards_softmax 2)
+set(shards_statistics 4)
+set(shards_indexing 4)
 set(shards_matmul 2)
 set(shards_view 2)
 
