@@ -96,8 +96,7 @@ static nf_tensor *without_last(nf_ctx *c, nf_tensor *vector) {
 /* Numbers the runs of equal elements of a sorted vector from 0, and gives each element its run's number. */
 static nf_tensor *number_runs(nf_ctx *c, nf_tensor *sorted, int64_t count) {
     nf_tensor *steps = nf_full(c, NF_BOOL, &count, 1, 0);
-    nfi_request differs = {.op = NFI_OP_STEPS_UP, .in = {without_first(c, sorted), without_last(c, sorted)}};
-    nf_assign(c, without_first(c, steps), nf_cast(c, nfi_pointwise(c, differs), NF_BOOL));
+    nf_assign(c, without_first(c, steps), nf_ne(c, without_first(c, sorted), without_last(c, sorted)));
     return nf_cumsum(c, steps, 0);
 }
 
