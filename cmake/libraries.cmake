@@ -41,6 +41,8 @@ endforeach()
 # nodelete: dlclose must not unmap code that fork handlers, OpenMP's threads and the driver still point into.
 set(nf_version_script ${PROJECT_SOURCE_DIR}/cmake/neuralforge.map)
 target_link_options(neuralforge PRIVATE LINKER:--version-script=${nf_version_script} LINKER:-z,nodelete)
+# The library calls its own exports directly, which a small op notices.
+target_link_options(neuralforge PRIVATE LINKER:-Bsymbolic-functions)
 if(NOT NF_SANITIZE_FLAGS) # Clang leaves the sanitizers' runtime to the program.
     target_link_options(neuralforge PRIVATE LINKER:--no-undefined)
 endif()

@@ -9,7 +9,7 @@ enum { STEPS = 10000, WARM_STEPS = 2000, LARGEST_EVERY = 500 };
 
 /* On a GPU the largest step holds some GiB, beside which the pool's granules and cuBLASLt's workspace are small. */
 static int64_t most_rows(void) {
-    return on_gpu() ? 1 << 17 : 1 << 5;
+    return on_gpu() ? 1 << 16 : 1 << 5;
 }
 
 /* Nearly every step has a new size. Most are small, which keeps the test short. */

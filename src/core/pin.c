@@ -1,5 +1,7 @@
 #include "core/pin.h"
 
+#include "profile/hooks.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -67,7 +69,11 @@ static nf_status copy_in_turn(nfi_pin *pin, nfi_queue *queue, void *dst, const v
 nf_status nfi_pin_copy(nfi_pin *pin, nfi_queue *queue, void *dst, const void *src, size_t bytes, bool to_host,
                        nfi_error *error) {
     pthread_mutex_lock(&pin->lock);
+    if (queue->track)
+        nfi_track_begin(queue->track, NFI_SPAN_COPY, to_host ? "device to host" : "host to device", bytes);
     const nf_status status = copy_in_turn(pin, queue, dst, src, bytes, to_host, error);
+    if (queue->track)
+        nfi_track_end(queue->track);
     pthread_mutex_unlock(&pin->lock);
     return status;
 }

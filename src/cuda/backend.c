@@ -71,6 +71,8 @@ static void retire(nfi_queue *base) {
     nfi_cuda_queue *queue = (nfi_cuda_queue *)base;
     nfi_cuda_device *device = nfi_cuda_device_of(queue);
     nfi_cuda_gemm_state_free(queue);
+    free(queue->pointwise_plans);
+    queue->pointwise_plans = NULL;
     CUcontext previous;
     if (!nfi_cuda_can_clean_up() || nfi_cuda_enter(device, &previous, NULL) != NF_OK)
         return;

@@ -28,4 +28,8 @@ typedef struct nfi_cuda_function {
 /* The kernel, loaded on first use, or NULL with the reason in call->error. Takes no lock once it is loaded. */
 nfi_cuda_function *nfi_cuda_function_get(const nfi_call *call, const nfi_cuda_kernel *kernel);
 
+/* nfi_cuda_launch, for a launcher that has kept the function. grid.blocks is above 0. */
+nf_status nfi_cuda_launch_function(const nfi_call *call, nfi_cuda_function *function, nfi_cuda_grid grid,
+                                   const void *params);
+
 #endif

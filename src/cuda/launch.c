@@ -111,7 +111,7 @@ static CUresult launch(const nfi_call *call, nfi_cuda_function *function, nfi_cu
     if (grid.blocks < 0 || grid.blocks > INT32_MAX)
         return CUDA_ERROR_INVALID_VALUE;
     void *arguments[] = {(void *)params};
-    grid.starts_early &= nfi_cuda_card_of(call)->overlaps_launches && nfi_knob("PDL", 1);
+    grid.starts_early = grid.starts_early && nfi_cuda_card_of(call)->overlaps_launches && nfi_knob("PDL", 1);
     if (grid.cluster <= 1 && !grid.starts_early)
         return nfi_cuda_driver.cuLaunchKernel(function->handle, (unsigned)grid.blocks, 1, 1, (unsigned)grid.threads, 1,
                                               1, (unsigned)grid.shared_bytes, nfi_cuda_stream_of(call), arguments,
@@ -121,18 +121,23 @@ static CUresult launch(const nfi_call *call, nfi_cuda_function *function, nfi_cu
     return nfi_cuda_driver.cuLaunchKernelEx(&config, function->handle, arguments, NULL);
 }
 
+nf_status nfi_cuda_launch_function(const nfi_call *call, nfi_cuda_function *function, nfi_cuda_grid grid,
+                                   const void *params) {
+    if (nfi_log_enabled(NF_LOG_INFO))
+        log_launch(call, function, grid);
+    NFI_TRY(check(call, function, grid, allow_shared_memory(call, function, grid.shared_bytes)));
+    if (call->queue->track)
+        nfi_track_kernel(call->queue->track, function->kernel.entry);
+    return check(call, function, grid, launch(call, function, grid, params));
+}
+
 nf_status nfi_cuda_launch(const nfi_call *call, const nfi_cuda_kernel *kernel, nfi_cuda_grid grid, const void *params) {
     if (grid.blocks == 0)
         return NF_OK;
     nfi_cuda_function *function = nfi_cuda_function_get(call, kernel);
     if (!function)
         return call->error->status;
-    if (nfi_log_enabled(NF_LOG_INFO))
-        log_launch(call, function, grid);
-    NFI_TRY(check(call, function, grid, allow_shared_memory(call, function, grid.shared_bytes)));
-    if (call->queue->track)
-        nfi_track_kernel(call->queue->track, kernel->entry);
-    return check(call, function, grid, launch(call, function, grid, params));
+    return nfi_cuda_launch_function(call, function, grid, params);
 }
 
 static CUresult ask_residency(const nfi_call *call, const nfi_cuda_function *function, nfi_cuda_grid grid, int *count) {

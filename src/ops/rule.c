@@ -1,6 +1,8 @@
 /* Running pointwise ops, and their derivatives. The engine undoes broadcasts. */
 #include "ops/rule.h"
 
+#include "engine/launch.h"
+
 static bool repeats_elements(const nfi_view *v) {
     for (int i = 0; i < v->ndim; i++)
         if (v->dims[i] > 1 && v->strides[i] == 0)
@@ -73,8 +75,53 @@ static void rule_derivative(nf_ctx *c, nfi_gradients *g) {
             g->din[i] = input_gradient(c, g, i, &rule->gradients[i]);
 }
 
+static bool is_row_major_like(const nfi_view *v, const nfi_view *first) {
+    if (v->dtype != first->dtype || v->ndim != first->ndim)
+        return false;
+    int64_t stride = 1;
+    for (int i = v->ndim - 1; i >= 0; i--) {
+        if (v->dims[i] != first->dims[i] || v->strides[i] != stride)
+            return false;
+        stride *= v->dims[i];
+    }
+    return stride > 0;
+}
+
+/* Whether there is nothing to refuse, cast, broadcast, lay out or record. */
+static bool is_plain(const nf_ctx *c, const nfi_rule *rule, const nfi_request *request) {
+    const nfi_op_info *info = &nfi_ops[rule->op];
+    if (!nfi_healthy(c) || rule->result != NFI_GIVES_SAME || info->typed != info->required || request->extra ||
+        request->into[0])
+        return false;
+    for (int i = 0; i < info->arity; i++) {
+        const nf_tensor *t = request->in[i];
+        if (!t || nfi_tensor_device(t) != c->queue->device || (c->grad_enabled && nfi_needs_grad(t)) ||
+            !is_row_major_like(&t->view, &request->in[0]->view))
+            return false;
+    }
+    return nfi_dtype_in(request->in[0]->view.dtype, info->dtypes);
+}
+
+/* On small tensors, nfi_apply would take a good part of a launch's time to find that out. */
+static nf_tensor *apply_plain(nf_ctx *c, const nfi_rule *rule, const nfi_request *request) {
+    nfi_call call = {.op = rule->op, .attrs = request->attrs};
+    for (int i = 0; i < nfi_ops[rule->op].arity; i++) {
+        if (!nfi_will_read(c, request->in[i]))
+            return NULL;
+        call.in[i] = &request->in[i]->view;
+    }
+    nf_tensor *result = nfi_tensor_new(c, call.in[0]);
+    if (result) {
+        call.out[0] = &result->view;
+        nfi_launch(c, &call);
+    }
+    return nfi_adopt(c, result);
+}
+
 nf_tensor *nfi_apply_rule(nf_ctx *c, const nfi_rule *rule, nfi_request request) {
     _Static_assert(NFI_OP_FILL == 0, "a gradient that a rule leaves out is zero");
+    if (is_plain(c, rule, &request))
+        return apply_plain(c, rule, &request);
     request.op = rule->op;
     request.attrs.pointwise.rule = rule;
     request.plan = plan_rule;

@@ -45,3 +45,7 @@ set(heap_functions malloc calloc realloc reallocarray aligned_alloc posix_memali
 list(TRANSFORM heap_functions PREPEND "LINKER:--wrap=")
 target_sources(mock_failures_test PRIVATE failing_heap.c)
 target_link_options(mock_failures_test PRIVATE ${heap_functions})
+
+add_executable(mock_steady_memory_test ../steady_memory_test.c)
+target_link_libraries(mock_steady_memory_test PRIVATE nf_cuda_mock)
+nf_add_test(mock.steady_memory PROGRAM mock_steady_memory_test ARGS cuda LABELS mock)

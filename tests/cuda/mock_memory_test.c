@@ -80,6 +80,18 @@ static void a_freed_context_keeps_only_its_tensors(void **state) {
     nf_release(product);
 }
 
+static void a_repeated_op_asks_cuda_only_to_launch(void **state) {
+    nf_ctx *c = *state;
+    nf_tensor *x = nf_full(c, NF_F32, NF_DIMS(16), 1);
+    nf_release(nf_take(c, nf_add(c, x, x)));
+    const char *const functions[] = {"cuLaunchKernel", "cuCtxSetCurrent", "cudaMallocFromPoolAsync", "cudaFreeAsync"};
+    for (int i = 0; i < NFI_COUNT(functions); i++) {
+        const long before = mock_calls(functions[i]);
+        nf_release(nf_take(c, nf_add(c, x, x)));
+        assert_int_equal(mock_calls(functions[i]) - before, i == 0);
+    }
+}
+
 enum { THREADS = 8 };
 
 typedef struct {
@@ -140,6 +152,7 @@ int main(void) {
         DEVICE_TEST(unified_memory_must_fit_on_the_card),
         DEVICE_TEST(the_host_waits_for_just_the_copies_that_it_must),
         DEVICE_TEST(a_freed_context_keeps_only_its_tensors),
+        DEVICE_TEST(a_repeated_op_asks_cuda_only_to_launch),
         DEVICE_TEST(eight_threads_share_a_model_and_hand_tensors_on),
         cmocka_unit_test(nothing_was_leaked),
     };

@@ -49,6 +49,16 @@ static void uploads_behind_running_work_keep_their_values(void **state) {
     }
 }
 
+/* The same op and shape each time, so that each call meets the plan that the one before left. */
+static void a_remembered_launch_is_not_used_for_another_layout(void **state) {
+    nf_ctx *c = *state;
+    nf_tensor *x = counting(c, NF_F32, NF_DIMS(12));
+    assert_values(c, nf_add_scalar(c, nf_slice(c, x, 0, 0, 4, 1), 1), 1, 2, 3, 4);
+    assert_values(c, nf_add_scalar(c, nf_slice(c, x, 0, 4, 8, 1), 2), 6, 7, 8, 9);
+    assert_values(c, nf_add_scalar(c, nf_slice(c, x, 0, 1, 5, 1), 2), 3, 4, 5, 6);
+    assert_values(c, nf_add_scalar(c, nf_slice(c, x, 0, 1, 9, 2), 2), 3, 5, 7, 9);
+}
+
 static void a_priority_reaches_the_stream(void **state) {
     nf_ctx *urgent = nf_ctx_new_with("cuda", &(nf_ctx_opts){.size = sizeof(nf_ctx_opts), .priority = -1});
     int usual = 1, raised = 1;
@@ -189,6 +199,7 @@ int main(int argc, char **argv) {
         DEVICE_TEST(a_missing_device_is_named),
         DEVICE_TEST(a_new_thread_works_and_keeps_its_current_device),
         DEVICE_TEST(the_gelu_epilogue_is_the_tanh_form),
+        DEVICE_TEST(a_remembered_launch_is_not_used_for_another_layout),
         DEVICE_TEST(a_priority_reaches_the_stream),
         DEVICE_TEST(tensors_outlive_an_adopted_stream),
     };
