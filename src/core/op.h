@@ -83,9 +83,10 @@ typedef union {
         bool causal, cache;
     } attention;
     struct {
-        double beta1, beta2, eps;
         int64_t slots, chunks;
-    } adamw;
+        int rule; /* an nfi_optim_rule */
+        bool clips, scales;
+    } optim;
     struct {
         int axis;
         int64_t start, step;
@@ -96,19 +97,6 @@ typedef union {
     nf_gelu_form gelu_form;
     double label_smoothing;
 } nfi_attrs;
-
-/* One parameter in an optimizer's step. All the buffers are dense, and aligned to 16 bytes. The parameters are cut
- * into chunks of NFI_OPTIM_CHUNK elements, numbered through the slots in order, so that one launch can share them out.
- */
-enum { NFI_OPTIM_CHUNK = 4096 };
-typedef struct {
-    void *param, *grad; /* of `dtype` */
-    void *moments[2];   /* of its nfi_compute_dtype */
-    int64_t count;      /* above 0 */
-    int64_t first_chunk;
-    int64_t counter; /* its place in `steps` */
-    int32_t group, dtype;
-} nfi_optim_slot;
 
 /* A fault is a bad value found inside a tensor. The CPU reports it at once. A GPU keeps it pending until the next sync
  * or read, and a guard says what a write to lasting state does meanwhile. */

@@ -152,7 +152,8 @@ static const struct {
     [NFI_OP_UNIFORM] = {nfi_cpu_sample, false},
     [NFI_OP_NORMAL] = {nfi_cpu_sample, false},
     [NFI_OP_DROPOUT] = {nfi_cpu_dropout, false},
-    [NFI_OP_ADAMW] = {nfi_cpu_adamw, false},
+    [NFI_OP_OPTIM_STEP] = {nfi_cpu_optim_step, false},
+    [NFI_OP_OPTIM_RATE] = {nfi_cpu_optim_rate, false},
 };
 
 static nf_status run(const nfi_call *call) {

@@ -45,7 +45,8 @@ static nf_status (*const launchers[NFI_OP_COUNT])(const nfi_call *call) = {
     [NFI_OP_UNIFORM] = nfi_cuda_sample,
     [NFI_OP_NORMAL] = nfi_cuda_sample,
     [NFI_OP_DROPOUT] = nfi_cuda_dropout,
-    [NFI_OP_ADAMW] = nfi_cuda_adamw,
+    [NFI_OP_OPTIM_STEP] = nfi_cuda_optim_step,
+    [NFI_OP_OPTIM_RATE] = nfi_cuda_optim_rate,
 };
 
 static nf_status run(const nfi_call *call) {

@@ -31,7 +31,8 @@ nf_status nfi_cuda_arange(const nfi_call *call);
 nf_status nfi_cuda_random_key(const nfi_call *call);
 nf_status nfi_cuda_sample(const nfi_call *call); /* UNIFORM and NORMAL */
 nf_status nfi_cuda_dropout(const nfi_call *call);
-nf_status nfi_cuda_adamw(const nfi_call *call);
+nf_status nfi_cuda_optim_step(const nfi_call *call);
+nf_status nfi_cuda_optim_rate(const nfi_call *call);
 
 /* The Hopper kernels. Each `refusal` gives NULL if its kernel takes the call, and otherwise the reason, for the log. */
 const char *nfi_cuda_attention_hopper_refusal(const nfi_call *call); /* for either direction */

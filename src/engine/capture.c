@@ -167,16 +167,35 @@ static nf_tensor *lasting_half(nf_ctx *c, const nf_tensor *param, nf_dtype dtype
     return NULL;
 }
 
+static bool is_fresh(const nf_graph *graph, const nfi_half_copy *copy) {
+    return nfi_graph_find_use(graph, copy->param)->writes == copy->followed;
+}
+
+nf_tensor *nfi_capture_fresh_half(nf_ctx *c, const nf_tensor *param) {
+    const nf_graph *graph = c->capture;
+    for (size_t i = 0; i < graph->half_count; i++)
+        if (graph->halves[i].param == param->storage && is_fresh(graph, &graph->halves[i]))
+            return nf_retain(graph->halves[i].half);
+    return NULL;
+}
+
+void nfi_capture_half_written(nf_ctx *c, const nf_tensor *half) {
+    const nf_graph *graph = c->capture;
+    for (size_t i = 0; i < graph->half_count; i++)
+        if (graph->halves[i].half == half)
+            graph->halves[i].followed = nfi_graph_find_use(graph, graph->halves[i].param)->writes;
+}
+
 nf_tensor *nfi_capture_half(nf_ctx *c, const nf_tensor *param, nf_dtype dtype) {
     nf_graph *graph = c->capture;
+    for (size_t i = 0; i < graph->half_count; i++) {
+        const nf_tensor *half = graph->halves[i].half;
+        if (graph->halves[i].param == param->storage && half->view.dtype == dtype && is_fresh(graph, &graph->halves[i]))
+            return nfi_tensor_alias(c, half, &half->view);
+    }
     const nfi_use *use = nfi_graph_find_use(graph, param->storage);
     if ((use && use->writes > 0) || nf_numel(param) == 0)
         return nfi_dense_copy(c, param, dtype);
-    for (size_t i = 0; i < graph->half_count; i++) {
-        const nf_tensor *half = graph->halves[i].half;
-        if (graph->halves[i].param == param->storage && half->view.dtype == dtype)
-            return nfi_tensor_alias(c, half, &half->view);
-    }
     nfi_half_copy *halves =
         nfi_array_reserve(graph->halves, &graph->half_capacity, graph->half_count + 1, sizeof *halves);
     if (!halves)
@@ -193,7 +212,7 @@ nf_tensor *nfi_capture_half(nf_ctx *c, const nf_tensor *param, nf_dtype dtype) {
 static void lift_conversions(nf_graph *graph) {
     for (size_t i = 0; i < graph->half_count; i++) {
         nfi_half_copy *copy = &graph->halves[i];
-        if (nfi_graph_find_use(graph, copy->param)->writes == 0) {
+        if (is_fresh(graph, copy)) {
             copy->lifted = graph->calls[copy->position];
             graph->calls[copy->position] = NULL;
         }

@@ -32,4 +32,8 @@ bool nfi_capture_record(nf_ctx *c, const nfi_call *call);
 /* A new handle, in no scope, on the graph's own copy of a parameter in a half dtype. */
 nf_tensor *nfi_capture_half(nf_ctx *c, const nf_tensor *param, nf_dtype dtype);
 
+/* nfi_param_fresh_half and nfi_param_half_written, for the graph's own copies. */
+nf_tensor *nfi_capture_fresh_half(nf_ctx *c, const nf_tensor *param);
+void nfi_capture_half_written(nf_ctx *c, const nf_tensor *half);
+
 #endif

@@ -120,10 +120,9 @@ static void settle(const nfi_use *use, bool ran) {
 }
 
 static void refresh(nf_ctx *c, nfi_half_copy *copy) {
-    const uint64_t version = copy->param->version;
-    if (!copy->lifted || (copy->converted && copy->version == version))
-        return;
-    copy->converted = nfi_run(c, copy->lifted);
+    const uint64_t version = copy->param->version, own_writes = copy->followed > 0; /* readying has raised it by one */
+    if (copy->lifted && !(copy->converted && copy->version + own_writes == version))
+        copy->converted = nfi_run(c, copy->lifted);
     copy->version = version;
 }
 

@@ -14,15 +14,16 @@ typedef struct {
     enum { NFI_ASSUMES_NOTHING, NFI_ASSUMES_CLEAR, NFI_ASSUMES_GRADIENT } assumes; /* of a gradient, before a launch */
 } nfi_use;
 
-/* A parameter's half copy. If the graph never writes the parameter, the conversion is taken out of its calls, and runs
- * before a launch only when the parameter has changed. */
+/* A parameter's half copy. If the graph never writes the parameter without the copy, the conversion is taken out of its
+ * calls, and runs before a launch only when something else has changed the parameter. */
 typedef struct {
     nfi_storage *param;
     nf_tensor *half;
-    size_t position;  /* of the conversion among the calls */
-    nfi_call *lifted; /* the conversion, once it has been taken out */
+    size_t position;   /* of the conversion among the calls */
+    nfi_call *lifted;  /* the conversion, once it has been taken out */
+    uint64_t followed; /* how many of the graph's writes to the parameter it has kept up with */
     bool converted;
-    uint64_t version; /* of the parameter, when that last ran */
+    uint64_t version; /* of the parameter, when the copy was last right */
 } nfi_half_copy;
 
 struct nf_graph {

@@ -154,3 +154,27 @@ nf_tensor *nfi_param_as_half(nf_ctx *c, const nf_tensor *param, nf_dtype dtype) 
     pthread_mutex_unlock(&p->lock);
     return half;
 }
+
+nf_tensor *nfi_param_fresh_half(nf_ctx *c, const nf_tensor *param) {
+    if (param->view.dtype != NF_F32)
+        return NULL;
+    if (c->capture)
+        return nfi_capture_fresh_half(c, param);
+    parameter *p = parameter_of(param);
+    pthread_mutex_lock(&p->lock);
+    nf_tensor *half = p->half_version == param->storage->version ? nf_retain(p->half) : NULL;
+    pthread_mutex_unlock(&p->lock);
+    return half;
+}
+
+void nfi_param_half_written(nf_ctx *c, const nf_tensor *param, const nf_tensor *half) {
+    if (c->capture) {
+        nfi_capture_half_written(c, half);
+        return;
+    }
+    parameter *p = parameter_of(param);
+    pthread_mutex_lock(&p->lock);
+    if (p->half == half)
+        p->half_version = param->storage->version;
+    pthread_mutex_unlock(&p->lock);
+}

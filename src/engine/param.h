@@ -22,4 +22,9 @@ nf_tensor *nfi_param_gradient(nf_ctx *c, const nf_tensor *param);
 /* A new handle, in no scope, on the parameter in a half dtype. It converts only when the parameter has changed. */
 nf_tensor *nfi_param_as_half(nf_ctx *c, const nf_tensor *param, nf_dtype dtype);
 
+/* For an optimizer, which writes both at once: a reference to the half copy of an f32 parameter if that is up to date,
+ * else NULL; and the word that it is up to date again. */
+nf_tensor *nfi_param_fresh_half(nf_ctx *c, const nf_tensor *param);
+void nfi_param_half_written(nf_ctx *c, const nf_tensor *param, const nf_tensor *half);
+
 #endif

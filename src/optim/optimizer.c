@@ -1,75 +1,102 @@
-/* AdamW over groups of parameters, in one launch a step. */
+/* Making optimizers, and their groups of parameters. */
+#include "optim/optimizer.h"
+
 #include "base/array.h"
-#include "base/integer.h"
 #include "core/check.h"
-#include "engine/capture.h"
 #include "engine/launch.h"
 #include "engine/param.h"
 
 #include <float.h>
-#include <neuralforge/autograd.h>
-#include <neuralforge/optim.h>
+#include <stdio.h>
 #include <stdlib.h>
 
-typedef struct {
-    nf_tensor *param, *moments[2];
-    int group;
-} member;
+static const char *const moment_names[][2] = {[NFI_RULE_MOMENTUM] = {"momentum_buffer"},
+                                              [NFI_RULE_NESTEROV] = {"momentum_buffer"},
+                                              [NFI_RULE_ADAM] = {"exp_avg", "exp_avg_sq"},
+                                              [NFI_RULE_LION] = {"exp_avg"}};
 
-typedef struct {
-    double lr, weight_decay;
-} group_settings;
-
-struct nf_optimizer {
-    nfi_device *device;
-    double beta1, beta2, eps;
-    member *members;
-    size_t member_count, member_capacity;
-    group_settings *groups;
-    size_t group_count, group_capacity;
-
-    /* On the device. The last two are dropped when they go out of date, and the next step uploads them. */
-    nf_tensor *steps, *settings, *table;
-    nfi_optim_slot *slots; /* what `table` holds, with room for every member */
-    size_t slot_count, slot_capacity;
-};
-
-static bool check_beta(nf_ctx *c, const char *name, double beta) {
-    return nfi_require(c, beta >= 0 && beta < 1, NF_ERR_ARGUMENT,
-                       "adamw_new: %s is %g, but must be at least 0 and below 1", name, beta);
+static nf_tensor *uploaded(nf_ctx *c, nf_dtype dtype, const void *contents, size_t bytes) {
+    const nfi_view layout = nfi_view_dense(NULL, dtype, NF_DIMS((int64_t)(bytes / nf_dtype_size(dtype))));
+    return nfi_uploaded(c, &layout, contents);
 }
 
-nf_optimizer *nf_adamw_new(nf_ctx *c, double beta1, double beta2, double eps) {
-    if (!nfi_healthy(c) || !check_beta(c, "beta1", beta1) || !check_beta(c, "beta2", beta2) ||
-        !nfi_check_range(c, "adamw_new", "eps", eps, 0, DBL_MAX))
-        return NULL;
+static nf_optimizer *optimizer_new(nf_ctx *c, nfi_optim_rule rule, nfi_optim_settings settings) {
     nf_optimizer *optimizer = malloc(sizeof *optimizer);
     if (!optimizer)
         return nfi_out_of_memory(c, "an optimizer");
-    *optimizer = (nf_optimizer){.device = c->queue->device, .beta1 = beta1, .beta2 = beta2, .eps = eps};
-    return optimizer;
+    const nfi_optim_progress start = {.loss_scale = 1};
+    *optimizer = (nf_optimizer){.device = c->queue->device, .rule = rule, .wanted = settings};
+    optimizer->settings = uploaded(c, NF_U8, &settings, sizeof settings);
+    optimizer->progress = uploaded(c, NF_F64, &start, sizeof start);
+    if (nfi_healthy(c))
+        return optimizer;
+    nf_optimizer_free(optimizer);
+    return NULL;
 }
 
-static void drop(nf_tensor **t) {
-    nf_release(*t);
-    *t = NULL;
+nf_optimizer *nf_sgd_new(nf_ctx *c, double momentum, double dampening, uint32_t flags) {
+    const char *op = "sgd_new";
+    const bool nesterov = flags & NF_SGD_NESTEROV;
+    if (!nfi_check_eager(c, op) || !nfi_check_range(c, op, "momentum", momentum, 0, 1) ||
+        !nfi_check_range(c, op, "dampening", dampening, 0, 1) || !nfi_check_flags(c, op, flags, NF_SGD_NESTEROV) ||
+        !nfi_require(c, !nesterov || (momentum > 0 && dampening == 0), NF_ERR_ARGUMENT,
+                     "%s: momentum is %g and dampening %g, but NF_SGD_NESTEROV needs momentum above 0 and no dampening",
+                     op, momentum, dampening))
+        return NULL;
+    const nfi_optim_rule plain = momentum > 0 ? NFI_RULE_MOMENTUM : NFI_RULE_SGD;
+    return optimizer_new(c, nesterov ? NFI_RULE_NESTEROV : plain,
+                         (nfi_optim_settings){.beta1 = momentum, .beta2 = dampening});
+}
+
+static bool check_beta(nf_ctx *c, const char *op, const char *name, double beta) {
+    return nfi_require(c, beta >= 0 && beta < 1, NF_ERR_ARGUMENT, "%s: %s is %g, but must be at least 0 and below 1",
+                       op, name, beta);
+}
+
+static nf_optimizer *with_betas(nf_ctx *c, const char *op, nfi_optim_rule rule, nfi_optim_settings settings) {
+    if (!nfi_check_eager(c, op) || !check_beta(c, op, "beta1", settings.beta1) ||
+        !check_beta(c, op, "beta2", settings.beta2) || !nfi_check_range(c, op, "eps", settings.eps, 0, DBL_MAX))
+        return NULL;
+    return optimizer_new(c, rule, settings);
+}
+
+nf_optimizer *nf_adam_new(nf_ctx *c, double beta1, double beta2, double eps) {
+    return with_betas(c, "adam_new", NFI_RULE_ADAM, (nfi_optim_settings){.beta1 = beta1, .beta2 = beta2, .eps = eps});
+}
+
+nf_optimizer *nf_adamw_new(nf_ctx *c, double beta1, double beta2, double eps) {
+    return with_betas(c, "adamw_new", NFI_RULE_ADAM,
+                      (nfi_optim_settings){.beta1 = beta1, .beta2 = beta2, .eps = eps, .shrinks = true});
+}
+
+nf_optimizer *nf_lion_new(nf_ctx *c, double beta1, double beta2) {
+    return with_betas(c, "lion_new", NFI_RULE_LION,
+                      (nfi_optim_settings){.beta1 = beta1, .beta2 = beta2, .shrinks = true});
 }
 
 static void drop_members_from(nf_optimizer *optimizer, size_t first) {
     while (optimizer->member_count > first) {
-        member *m = &optimizer->members[--optimizer->member_count];
+        nfi_optim_member *m = &optimizer->members[--optimizer->member_count];
         nf_release(m->param);
         nf_release(m->moments[0]);
         nf_release(m->moments[1]);
     }
 }
 
+static void drop_group(nf_optimizer *optimizer) {
+    const nfi_member_group *group = &optimizer->groups[--optimizer->group_count];
+    drop_members_from(optimizer, group->first_member);
+    nf_release(group->settings);
+    nf_release(group->steps);
+}
+
 void nf_optimizer_free(nf_optimizer *optimizer) {
     if (!optimizer)
         return;
-    drop_members_from(optimizer, 0);
-    nf_release(optimizer->steps);
+    while (optimizer->group_count > 0)
+        drop_group(optimizer);
     nf_release(optimizer->settings);
+    nf_release(optimizer->progress);
     nf_release(optimizer->table);
     free(optimizer->members);
     free(optimizer->groups);
@@ -77,7 +104,7 @@ void nf_optimizer_free(nf_optimizer *optimizer) {
     free(optimizer);
 }
 
-static bool check_optimizer(nf_ctx *c, const char *op, const nf_optimizer *optimizer) {
+bool nfi_check_optimizer(nf_ctx *c, const char *op, const nf_optimizer *optimizer) {
     return nfi_check_pointer(c, op, "the optimizer", optimizer) &&
            nfi_require(c, optimizer->device == c->queue->device, NF_ERR_DEVICE,
                        "%s: the optimizer is on %s but the context is on %s", op, optimizer->device->id,
@@ -86,11 +113,11 @@ static bool check_optimizer(nf_ctx *c, const char *op, const nf_optimizer *optim
 
 static bool reserve_group(nf_ctx *c, nf_optimizer *o, size_t count) {
     const size_t room = o->member_count + count + 1;
-    member *members = nfi_array_reserve(o->members, &o->member_capacity, room, sizeof *members);
+    nfi_optim_member *members = nfi_array_reserve(o->members, &o->member_capacity, room, sizeof *members);
     o->members = members ? members : o->members;
     nfi_optim_slot *slots = nfi_array_reserve(o->slots, &o->slot_capacity, room, sizeof *slots);
     o->slots = slots ? slots : o->slots;
-    group_settings *groups = nfi_array_reserve(o->groups, &o->group_capacity, o->group_count + 1, sizeof *groups);
+    nfi_member_group *groups = nfi_array_reserve(o->groups, &o->group_capacity, o->group_count + 1, sizeof *groups);
     o->groups = groups ? groups : o->groups;
     return (members && slots && groups) || nfi_out_of_memory(c, "an optimizer's group");
 }
@@ -104,119 +131,48 @@ static void add_member(nf_ctx *c, const char *op, nf_optimizer *optimizer, nf_te
                          NFI_SHAPE(&param->view)))
             return;
     const nfi_view layout = nfi_view_dense_like(&param->view, nfi_compute_dtype(param->view.dtype));
-    optimizer->members[optimizer->member_count++] =
-        (member){nf_retain(param), {nfi_filled(c, &layout, 0), nfi_filled(c, &layout, 0)}, (int)optimizer->group_count};
-}
-
-/* A step counter for every member, keeping those that there are. */
-static nf_tensor *grown_counters(nf_ctx *c, const nf_optimizer *optimizer) {
-    const nfi_view layout = nfi_view_dense(NULL, NF_I64, NF_DIMS((int64_t)optimizer->member_count));
-    nf_tensor *steps = nfi_filled(c, &layout, 0);
-    if (steps && optimizer->steps) {
-        nf_tensor head = {.storage = steps->storage, .view = steps->view};
-        head.view.dims[0] = nf_numel(optimizer->steps);
-        nfi_copy_into(c, &head, optimizer->steps, NFI_GUARD_NONE);
-    }
-    return steps;
+    nfi_optim_member *m = &optimizer->members[optimizer->member_count++];
+    *m = (nfi_optim_member){.param = nf_retain(param), .group = optimizer->group_count - 1};
+    for (int i = 0; i < 2 && moment_names[optimizer->rule][i]; i++)
+        m->moments[i] = nfi_filled(c, &layout, 0);
 }
 
 nf_status nf_optimizer_add_group(nf_ctx *c, nf_optimizer *optimizer, nf_tensor *const *params, int count, double lr,
                                  double weight_decay) {
     const char *op = "optimizer_add_group";
-    if (!nfi_check_eager(c, op) || !check_optimizer(c, op, optimizer) ||
+    if (!nfi_check_eager(c, op) || !nfi_check_optimizer(c, op, optimizer) ||
         !nfi_check_range(c, op, "count", count, 0, INT32_MAX) ||
         (count > 0 && !nfi_check_pointer(c, op, "params", params)) || !nfi_check_range(c, op, "lr", lr, 0, DBL_MAX) ||
         !nfi_check_range(c, op, "weight_decay", weight_decay, 0, DBL_MAX) ||
         !reserve_group(c, optimizer, (size_t)count))
         return nf_check(c);
-    const size_t before = optimizer->member_count;
+    const nfi_optim_group settings = {lr, weight_decay};
+    const nfi_view counters = nfi_view_dense(NULL, NF_I64, NF_DIMS(count));
+    nfi_member_group *group = &optimizer->groups[optimizer->group_count++];
+    group->first_member = optimizer->member_count;
+    group->settings = uploaded(c, NF_F64, &settings, sizeof settings);
+    group->steps = nfi_filled(c, &counters, 0);
     for (int i = 0; i < count; i++)
         add_member(c, op, optimizer, params[i]);
-    nf_tensor *steps = grown_counters(c, optimizer);
-    if (!nfi_healthy(c)) {
-        nf_release(steps);
-        drop_members_from(optimizer, before);
-        return nf_check(c);
-    }
-    nf_release(optimizer->steps);
-    optimizer->steps = steps;
-    optimizer->groups[optimizer->group_count++] = (group_settings){lr, weight_decay};
-    drop(&optimizer->settings);
-    return NF_OK;
-}
-
-nf_status nf_optimizer_set_lr(nf_ctx *c, nf_optimizer *optimizer, int group, double lr) {
-    const char *op = "optimizer_set_lr";
-    if (!nfi_check_eager(c, op) || !check_optimizer(c, op, optimizer) ||
-        !nfi_check_range(c, op, "lr", lr, 0, DBL_MAX) ||
-        !nfi_require(c, group >= NF_ALL_GROUPS && group < (int)optimizer->group_count, NF_ERR_ARGUMENT,
-                     "%s: there is no group %d among the %zu; count from 0, or use NF_ALL_GROUPS", op, group,
-                     optimizer->group_count))
-        return nf_check(c);
-    for (size_t i = 0; i < optimizer->group_count; i++)
-        if (group == NF_ALL_GROUPS || i == (size_t)group)
-            optimizer->groups[i].lr = lr;
-    if (optimizer->settings) /* in place, since a graph may hold it */
-        nfi_upload_into(c, optimizer->settings, optimizer->groups);
+    if (!nfi_healthy(c))
+        drop_group(optimizer);
     return nf_check(c);
 }
 
-/* Readies the members that have a gradient, and lists them in `slots`. Addresses never change, so the table on the
- * device usually holds from step to step. Returns the number of chunks. */
-static int64_t list_slots(nf_ctx *c, nf_optimizer *optimizer) {
-    size_t count = 0;
-    int64_t chunks = 0;
+bool nfi_optimizer_each_state(const nf_optimizer *optimizer, nfi_state_visitor *visit, void *user) {
+    char name[64];
+    bool going = visit("progress", optimizer->progress, user);
+    for (size_t i = 0; going && i < optimizer->group_count; i++) {
+        snprintf(name, sizeof name, "param_groups.%zu.settings", i);
+        going = visit(name, optimizer->groups[i].settings, user);
+        snprintf(name, sizeof name, "param_groups.%zu.steps", i);
+        going = going && visit(name, optimizer->groups[i].steps, user);
+    }
     for (size_t i = 0; i < optimizer->member_count; i++) {
-        const member *m = &optimizer->members[i];
-        const nf_tensor *gradient = nfi_param_gradient(c, m->param);
-        if (!gradient || nf_numel(gradient) == 0 || !nfi_will_read(c, gradient) || !nfi_will_write(c, m->param) ||
-            !nfi_will_write(c, m->moments[0]) || !nfi_will_write(c, m->moments[1]))
-            continue;
-        if (count >= optimizer->slot_count || optimizer->slots[count].counter != (int64_t)i)
-            drop(&optimizer->table);
-        optimizer->slots[count++] = (nfi_optim_slot){.param = m->param->view.data,
-                                                     .grad = gradient->view.data,
-                                                     .moments = {m->moments[0]->view.data, m->moments[1]->view.data},
-                                                     .count = nf_numel(gradient),
-                                                     .first_chunk = chunks,
-                                                     .counter = (int64_t)i,
-                                                     .group = m->group,
-                                                     .dtype = gradient->view.dtype};
-        chunks += nfi_ceil_div(nf_numel(gradient), NFI_OPTIM_CHUNK);
+        for (int m = 0; going && m < 2 && moment_names[optimizer->rule][m]; m++) {
+            snprintf(name, sizeof name, "state.%zu.%s", i, moment_names[optimizer->rule][m]);
+            going = visit(name, optimizer->members[i].moments[m], user);
+        }
     }
-    if (count != optimizer->slot_count)
-        drop(&optimizer->table);
-    optimizer->slot_count = count;
-    return chunks;
-}
-
-static bool ready_upload(nf_ctx *c, nf_tensor **t, nfi_view layout, const void *contents) {
-    nf_graph *paused = nfi_capture_pause(c);
-    if (!*t)
-        *t = nfi_uploaded(c, &layout, contents);
-    nfi_capture_resume(c, paused);
-    return *t && nfi_will_read(c, *t);
-}
-
-nf_status nf_optimizer_step(nf_ctx *c, nf_optimizer *optimizer) {
-    if (!check_optimizer(c, "optimizer_step", optimizer))
-        return nf_check(c);
-    nf_optimizer *o = optimizer;
-    const int64_t chunks = list_slots(c, o), slots = (int64_t)o->slot_count;
-    if (slots > 0 &&
-        ready_upload(c, &o->table, nfi_view_dense(NULL, NF_U8, NF_DIMS(slots * (int64_t)sizeof *o->slots)), o->slots) &&
-        ready_upload(c, &o->settings, nfi_view_dense(NULL, NF_F64, NF_DIMS((int64_t)o->group_count, 2)), o->groups) &&
-        nfi_will_write(c, o->steps))
-        nfi_launch(c, &(nfi_call){.op = NFI_OP_ADAMW,
-                                  .in = {&o->table->view, &o->settings->view},
-                                  .out = {&o->steps->view},
-                                  .attrs.adamw = {o->beta1, o->beta2, o->eps, slots, chunks}});
-    return nf_check(c);
-}
-
-nf_status nf_optimizer_zero_grad(nf_ctx *c, nf_optimizer *optimizer) {
-    if (check_optimizer(c, "optimizer_zero_grad", optimizer))
-        for (size_t i = 0; i < optimizer->member_count; i++)
-            nf_zero_grad(c, optimizer->members[i].param);
-    return nf_check(c);
+    return going;
 }

@@ -1,0 +1,110 @@
+/* An optimizer's step: one op over a table of the parameters that have gradients. */
+#include "base/integer.h"
+#include "engine/capture.h"
+#include "engine/launch.h"
+#include "engine/param.h"
+#include "optim/optimizer.h"
+
+#include <neuralforge/autograd.h>
+#include <string.h>
+
+_Static_assert((int)NFI_OPTIM_F32 == (int)NF_F32 && (int)NFI_OPTIM_F64 == (int)NF_F64 &&
+                   (int)NFI_OPTIM_F16 == (int)NF_F16 && (int)NFI_OPTIM_BF16 == (int)NF_BF16,
+               "a step reads a slot's dtypes");
+
+static void drop(nf_tensor **t) {
+    nf_release(*t);
+    *t = NULL;
+}
+
+static void *written(nf_ctx *c, const nf_tensor *t) {
+    return t && nfi_will_write(c, t) ? t->view.data : NULL;
+}
+
+/* Readies a member's tensors for the step. */
+static nfi_optim_slot slot_of(nf_ctx *c, nf_optimizer *optimizer, size_t index, const nf_tensor *gradient) {
+    nfi_optim_member *m = &optimizer->members[index];
+    const nfi_member_group *group = &optimizer->groups[m->group];
+    m->half = nfi_param_fresh_half(c, m->param); /* a stale one would stay so if the step were skipped */
+    nfi_will_read(c, gradient);
+    return (nfi_optim_slot){.param = written(c, m->param),
+                            .grad = gradient->view.data,
+                            .moments = {written(c, m->moments[0]), written(c, m->moments[1])},
+                            .half = written(c, m->half),
+                            .group = group->settings->view.data,
+                            .steps = (long long *)group->steps->view.data + (index - group->first_member),
+                            .count = nf_numel(gradient),
+                            .dtype = gradient->view.dtype,
+                            .half_dtype = nf_tensor_dtype(m->half)};
+}
+
+/* Lists the members that have a gradient in `slots`. Addresses never change, so the table on the device usually holds
+ * from step to step. Returns the number of chunks. */
+static int64_t list_slots(nf_ctx *c, nf_optimizer *optimizer) {
+    size_t count = 0;
+    int64_t chunks = 0;
+    for (size_t i = 0; i < optimizer->member_count; i++) {
+        const nf_tensor *gradient = nfi_param_gradient(c, optimizer->members[i].param);
+        if (!gradient || nf_numel(gradient) == 0)
+            continue;
+        nfi_optim_slot slot = slot_of(c, optimizer, i, gradient);
+        slot.first_chunk = chunks;
+        if (count >= optimizer->slot_count || memcmp(&optimizer->slots[count], &slot, sizeof slot) != 0)
+            drop(&optimizer->table);
+        optimizer->slots[count++] = slot;
+        chunks += nfi_ceil_div(slot.count, NFI_OPTIM_CHUNK);
+    }
+    if (count != optimizer->slot_count)
+        drop(&optimizer->table);
+    optimizer->slot_count = count;
+    return chunks;
+}
+
+static nf_tensor *make_table(nf_ctx *c, const nf_optimizer *optimizer) {
+    const int64_t bytes = (int64_t)(optimizer->slot_count * sizeof *optimizer->slots);
+    const nfi_view layout = nfi_view_dense(NULL, NF_U8, &bytes, 1);
+    nf_graph *paused = nfi_capture_pause(c);
+    nf_tensor *table = nfi_uploaded(c, &layout, optimizer->slots);
+    nfi_capture_resume(c, paused);
+    return table;
+}
+
+static void launch_step(nf_ctx *c, nf_optimizer *o, int64_t chunks) {
+    if (!o->table)
+        o->table = make_table(c, o);
+    for (size_t i = 0; i < o->group_count; i++) {
+        nfi_will_read(c, o->groups[i].settings);
+        nfi_will_write(c, o->groups[i].steps);
+    }
+    if (o->table && nfi_will_read(c, o->table) && nfi_will_read(c, o->settings) && nfi_will_write(c, o->progress))
+        nfi_launch(c, &(nfi_call){.op = NFI_OP_OPTIM_STEP,
+                                  .in = {&o->table->view, &o->settings->view},
+                                  .out = {&o->progress->view},
+                                  .attrs.optim = {.slots = (int64_t)o->slot_count,
+                                                  .chunks = chunks,
+                                                  .rule = o->rule,
+                                                  .clips = o->wanted.max_norm > 0,
+                                                  .scales = o->scales}});
+}
+
+nf_status nf_optimizer_step(nf_ctx *c, nf_optimizer *optimizer) {
+    if (!nfi_check_optimizer(c, "optimizer_step", optimizer))
+        return nf_check(c);
+    const int64_t chunks = list_slots(c, optimizer);
+    if (chunks > 0)
+        launch_step(c, optimizer, chunks);
+    for (size_t i = 0; i < optimizer->member_count; i++) {
+        nfi_optim_member *m = &optimizer->members[i];
+        if (m->half && nfi_healthy(c))
+            nfi_param_half_written(c, m->param, m->half);
+        drop(&m->half);
+    }
+    return nf_check(c);
+}
+
+nf_status nf_optimizer_zero_grad(nf_ctx *c, nf_optimizer *optimizer) {
+    if (nfi_check_optimizer(c, "optimizer_zero_grad", optimizer))
+        for (size_t i = 0; i < optimizer->member_count; i++)
+            nf_zero_grad(c, optimizer->members[i].param);
+    return nf_check(c);
+}
