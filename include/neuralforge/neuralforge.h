@@ -6,6 +6,7 @@
 #include "context.h"
 #include "conv.h"
 #include "device.h"
+#include "fallback.h"
 #include "graph.h"
 #include "indexing.h"
 #include "init.h"

@@ -27,7 +27,10 @@ struct nfi_queue {
     atomic_int references;   /* kept by the core */
     atomic_bool retired;     /* its context is gone, and its work is done */
     struct nfi_arena *arena; /* serves new storage and scratch while a graph is being made */
-    bool unified;            /* the host can reach the memory that it allocates */
+
+    bool cpu_fallback; /* a call that the device cannot run may run on the CPU */
+    int64_t kernel_fallbacks, cpu_fallbacks;
+    bool unified; /* the host can reach the memory that it allocates */
 };
 
 /* queue_free, free, order and event_free may be called from any thread at any time, even while the queue's context is

@@ -53,8 +53,10 @@ static int cuda_index(const char *device) {
 static nfi_queue *open_best(nfi_error *error) {
     nfi_error why = {0};
     nfi_queue *queue = open_cuda(0, &why);
-    if (queue)
+    if (queue) {
+        queue->cpu_fallback = true;
         return queue;
+    }
     if (why.status == NF_ERR_ARGUMENT) { /* a misspelt setting must not quietly cost the GPU */
         *error = why;
         return NULL;

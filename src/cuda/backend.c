@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 /* Pointwise ops have no row. */
-static nf_status (*const launchers[NFI_OP_COUNT])(const nfi_call *call) = {
+static const nfi_cuda_launcher launchers[NFI_OP_COUNT] = {
     [NFI_OP_SUM] = nfi_cuda_reduce,
     [NFI_OP_MAX] = nfi_cuda_reduce,
     [NFI_OP_ARGMAX] = nfi_cuda_reduce,
@@ -51,12 +51,10 @@ static nf_status (*const launchers[NFI_OP_COUNT])(const nfi_call *call) = {
 
 static nf_status run(const nfi_call *call) {
     nfi_cuda_device *device = nfi_cuda_device_of(nfi_cuda_queue_of(call));
-    nf_status (*launcher)(const nfi_call *) = nfi_ops[call->op].formula ? nfi_cuda_pointwise : launchers[call->op];
-    if (!launcher)
-        return nfi_fail(call->error, NF_ERR_UNAVAILABLE, "%s has no CUDA kernel; use \"cpu\"", nfi_ops[call->op].name);
+    const nfi_cuda_launcher launcher = nfi_ops[call->op].formula ? nfi_cuda_pointwise : launchers[call->op];
     CUcontext previous;
     NFI_TRY(nfi_cuda_enter(device, &previous, call->error));
-    const nf_status status = launcher(call);
+    const nf_status status = nfi_cuda_run_or_fall_back(call, launcher);
     nfi_cuda_leave(device, previous);
     return status;
 }
@@ -108,6 +106,7 @@ static void queue_free(nfi_queue *base) {
         nfi_cuda_check(device, cudaStreamDestroy(queue->own_stream), "destroying a stream", NULL);
         nfi_cuda_leave(device, previous);
     }
+    free(queue->refusals.causes);
     free(queue);
 }
 

@@ -113,6 +113,12 @@ nfi_cuda_function *nfi_cuda_function_get(const nfi_call *call, const nfi_cuda_ke
     nfi_cuda_function *function = find(*bucket, hash, kernel, queue->target);
     if (function)
         return function;
+    if (nfi_cuda_fell_back_from(call, hash)) {
+        nfi_cuda_note_refusal(call, hash);
+        nfi_fail(call->error, NF_ERR_COMPILE, "%s did not compile earlier, as was logged; a new context tries again",
+                 nfi_cuda_label_of(kernel, queue->target).text);
+        return NULL;
+    }
 
     pthread_mutex_lock(&device->lock);
     function = find(*bucket, hash, kernel, queue->target);
@@ -124,5 +130,7 @@ nfi_cuda_function *nfi_cuda_function_get(const nfi_call *call, const nfi_cuda_ke
         }
     }
     pthread_mutex_unlock(&device->lock);
+    if (!function)
+        nfi_cuda_note_refusal(call, hash);
     return function;
 }

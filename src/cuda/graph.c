@@ -38,6 +38,11 @@ static nf_status capture(nfi_cuda_queue *queue, nfi_call *const *calls, size_t c
     return status == NF_OK ? ended : status;
 }
 
+static bool graphs_overlap_launches(void) {
+    int driver = 0;
+    return CUDART_VERSION >= 12030 && cudaDriverGetVersion(&driver) == cudaSuccess && driver >= 12030;
+}
+
 static nf_status build(nfi_cuda_queue *queue, nfi_call *const *calls, size_t count, cuda_graph *graph,
                        nfi_error *error) {
     nfi_cuda_device *device = nfi_cuda_device_of(queue);
@@ -45,7 +50,8 @@ static nf_status build(nfi_cuda_queue *queue, nfi_call *const *calls, size_t cou
     cudaStream_t stream = NULL;
     NFI_TRY(
         nfi_cuda_check(device, cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream", error));
-    const bool may_have_fault = queue->may_have_fault;
+    const bool may_have_fault = queue->may_have_fault, overlaps_launches = queue->card.overlaps_launches;
+    queue->card.overlaps_launches = overlaps_launches && graphs_overlap_launches();
     queue->may_have_fault = false;
     queue->capture_stream = stream;
     cudaGraph_t captured = NULL;
@@ -55,6 +61,7 @@ static nf_status build(nfi_cuda_queue *queue, nfi_call *const *calls, size_t cou
     queue->capture_stream = NULL;
     graph->raises_faults = queue->may_have_fault;
     queue->may_have_fault = may_have_fault;
+    queue->card.overlaps_launches = overlaps_launches;
 
     if (status == NF_OK)
         status = nfi_cuda_check(device, cudaGraphInstantiateWithFlags(&graph->executable, captured, 0),

@@ -39,6 +39,8 @@ void nfi_cuda_define_type(nfi_cuda_kernel *kernel, const char *name, nf_dtype dt
 static nf_status check(const nfi_call *call, const nfi_cuda_function *function, nfi_cuda_grid grid, CUresult result) {
     if (result == CUDA_SUCCESS)
         return NF_OK;
+    if (result == CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES)
+        nfi_cuda_note_refusal(call, function->hash);
     char doing[sizeof function->label + 192];
     snprintf(doing, sizeof doing, "launching %s in %s, with %" PRId64 " blocks of %d threads and %d shared bytes,",
              function->label.text, nfi_ops[call->op].name, grid.blocks, grid.threads, grid.shared_bytes);
@@ -128,7 +130,9 @@ nf_status nfi_cuda_launch_function(const nfi_call *call, nfi_cuda_function *func
     NFI_TRY(check(call, function, grid, allow_shared_memory(call, function, grid.shared_bytes)));
     if (call->queue->track)
         nfi_track_kernel(call->queue->track, function->kernel.entry);
-    return check(call, function, grid, launch(call, function, grid, params));
+    NFI_TRY(check(call, function, grid, launch(call, function, grid, params)));
+    nfi_cuda_queue_of(call)->refusals.launches++;
+    return NF_OK;
 }
 
 nf_status nfi_cuda_launch(const nfi_call *call, const nfi_cuda_kernel *kernel, nfi_cuda_grid grid, const void *params) {

@@ -3,6 +3,7 @@
 #define NFI_CUDA_RUNTIME_H
 
 #include "cuda/driver.h"
+#include "cuda/fallback.h"
 #include "cuda/jit.h"
 #include "cuda/launch.h"
 #include "fault_params.h"
@@ -67,6 +68,7 @@ typedef struct nfi_cuda_queue {
     nfi_cuda_queue_words *words;
     bool may_have_fault; /* a kernel was given the fault record since it was last seen clean */
     bool fault_reported;
+    nfi_cuda_refusals refusals;
     nfi_cuda_spare_blocks spare;
     nfi_cuda_staging staging;
     struct nfi_cuda_gemm_state *gemm;                /* NULL until the first product */

@@ -9,7 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { MAX_CASES = 512, MAX_ARGUMENTS = 32, QUICK_CASE = 65536 };
+enum { MAX_CASES = 512, MAX_ARGUMENTS = 32, QUICK_CASE = 65536, GPU_REPLAY_CASE = 1 << 20 };
 
 static const struct {
     const char *name;
@@ -19,7 +19,7 @@ static const struct {
     {"dense", DENSE, true},   {"no_grad", DENSE, false},        {"strided", STRIDED, true},
     {"padded", PADDED, true}, {"transposed", TRANSPOSED, true}, {"misaligned", MISALIGNED, true},
 };
-enum { VARIANT_EMPTY = NFI_COUNT(variants), VARIANT_DIFFERENCES, VARIANTS };
+enum { VARIANT_EMPTY = NFI_COUNT(variants), VARIANT_DIFFERENCES, VARIANT_REPLAY, VARIANTS };
 
 /* One CMocka test: a case in one dtype. */
 typedef struct {
@@ -68,6 +68,8 @@ static void restart(int signal_number) {
 static bool applies(const typed_case *test, int variant) {
     const op_case *item = test->item;
     const bool small = case_size(item) <= SMALL_CASE;
+    if (variant == VARIANT_REPLAY) /* a GPU's tuned kernels need the larger cases */
+        return !item->eager_only && (small || (on_gpu() && case_size(item) <= GPU_REPLAY_CASE));
     if (variant == VARIANT_EMPTY)
         return small && !options.quick;
     if (variant == VARIANT_DIFFERENCES)
@@ -77,7 +79,7 @@ static bool applies(const typed_case *test, int variant) {
 
 /* Names the run, and says whether it is to be made. */
 static bool select_run(const typed_case *test, int variant) {
-    const char *name = variant == VARIANT_EMPTY ? "empty" : "differences";
+    const char *name = variant == VARIANT_EMPTY ? "empty" : variant == VARIANT_REPLAY ? "replay" : "differences";
     snprintf(run.name, sizeof run.name, "%s/%s", test->name, variant < VARIANT_EMPTY ? variants[variant].name : name);
     for (int i = 0; i < options.filter_count; i++)
         if (!strstr(run.name, options.filters[i]))
@@ -88,6 +90,28 @@ static bool select_run(const typed_case *test, int variant) {
 static bool check_variant(case_data *data, const outcome *reference, layout how, bool gradients) {
     outcome got = evaluate(device, data, data->dtype, how, gradients);
     const bool right = matches_reference(&run, data, &got, reference, gradients);
+    free_outcome(&got);
+    return right;
+}
+
+static bool same_bits(const host_tensor *a, const host_tensor *b) {
+    if (!a->values || !b->values)
+        return a->values == b->values;
+    return memcmp(a->values, b->values, (size_t)nfi_view_numel(&a->shape) * sizeof(double)) == 0;
+}
+
+/* Only the CPU must repeat the eager bits: a GPU's atomic sums may come in another order. */
+static bool check_replay(case_data *data, const outcome *reference) {
+    outcome got = evaluate_replayed(device, data);
+    bool right = matches_reference(&run, data, &got, reference, true);
+    if (right && !on_gpu()) {
+        outcome eager = evaluate(device, data, data->dtype, DENSE, true);
+        for (int slot = 0; slot < SLOTS; slot++)
+            right &= same_bits(&got.slots[slot], &eager.slots[slot]);
+        if (!right)
+            print_error("FAIL %s: the graph's results are not the eager ones\n", run.name);
+        free_outcome(&eager);
+    }
     free_outcome(&got);
     return right;
 }
@@ -146,6 +170,8 @@ static void run_test_case(void **state) {
         alarm((unsigned)options.timeout);
         if (variant == VARIANT_EMPTY)
             right &= check_empty(test);
+        else if (variant == VARIANT_REPLAY)
+            right &= check_replay(&data, &reference);
         else if (variant == VARIANT_DIFFERENCES)
             right &= matches_differences(&run, device, &data);
         else

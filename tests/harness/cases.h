@@ -8,6 +8,7 @@
  *
  *   dense, no_grad                            row-major inputs, with and without gradients
  *   strided, padded, transposed, misaligned   inputs that are views of a larger tensor of NaN
+ *   replay                                    `dense` again, as two graphs: the op, and its backward pass
  *   empty                                     each length in turn set to 0, on every axis that has it
  *   differences                               f64 gradients against central differences, on the device itself
  *
@@ -97,6 +98,7 @@ typedef struct {
     bool gpu_only;  /* sized to fill a GPU, and so too slow to be worth running on the CPU */
     bool gives_nan; /* otherwise a NaN in the reference is a failure */
     bool nan_when_empty;
+    bool eager_only; /* has no `replay`: it needs the host, or a second launch gives another result */
 } op_case;
 
 /* Copies a case into the program's list, under a formatted name. */

@@ -159,16 +159,36 @@ static host_tensor download_gradient(nf_ctx *c, nf_tensor *leaf, const nfi_view 
     return part;
 }
 
-static void send_gradient(nf_ctx *c, case_data *data, nf_tensor *y, layout how) {
+static nf_tensor *upload_seed(nf_ctx *c, case_data *data, nf_tensor *y, layout how) {
     if (!data->seed.values) {
         nfi_view shape = shape_of_tensor(y);
         shape.dtype = data->dtype;
         data->seed = draw_tensor(&(case_input){0}, shape, GENERATOR_SEED);
     }
-    nf_backward(c, y, upload(c, &data->seed, nf_tensor_dtype(y), how, NULL), 0);
+    return upload(c, &data->seed, nf_tensor_dtype(y), how, NULL);
 }
 
-outcome evaluate(nf_ctx *c, case_data *data, nf_dtype dtype, layout how, bool gradients) {
+/* Ends the op's capture. The second round meets whatever the first left in the graphs' memory. */
+static void replay(nf_ctx *c, case_data *data, nf_tensor *y, nf_tensor *const *leaves) {
+    nf_graph *forward = nf_capture_end(c);
+    nf_tensor *seed = nf_needs_grad(y) ? upload_seed(c, data, y, DENSE) : NULL;
+    nf_capture_begin(c, 0);
+    for (int i = 0; i < CASE_INPUTS; i++)
+        if (leaves[i])
+            nf_zero_grad(c, leaves[i]);
+    if (seed)
+        nf_backward(c, y, seed, 0);
+    nf_graph *backward = nf_capture_end(c);
+    for (int round = 0; round < 2; round++) {
+        nf_seed(c, GENERATOR_SEED);
+        nf_graph_launch(c, forward);
+        nf_graph_launch(c, backward);
+    }
+    nf_graph_free(forward);
+    nf_graph_free(backward);
+}
+
+static outcome run_case(nf_ctx *c, case_data *data, nf_dtype dtype, layout how, bool gradients, bool replayed) {
     const op_case *item = data->item;
     const nf_scope scope = nf_scope_begin(c);
     case_call call = {.c = c, .dtype = dtype, .settings = item->settings};
@@ -182,12 +202,16 @@ outcome evaluate(nf_ctx *c, case_data *data, nf_dtype dtype, layout how, bool gr
     }
     nf_seed(c, GENERATOR_SEED);
     nf_set_autocast(c, item->autocast && nfi_is_half(dtype) ? dtype : 0);
+    if (replayed)
+        nf_capture_begin(c, 0);
     nf_tensor *y = item->op(&call);
     nf_set_autocast(c, 0);
+    if (replayed)
+        replay(c, data, y, leaves);
 
     outcome result = {.slots = {[SLOT_RESULT] = download(c, y), [SLOT_EXTRA] = download(c, call.extra)}};
-    if (y && nf_needs_grad(y))
-        send_gradient(c, data, y, how);
+    if (!replayed && nf_needs_grad(y))
+        nf_backward(c, y, upload_seed(c, data, y, how), 0);
     for (int i = 0; i < CASE_INPUTS; i++)
         if (leaves[i])
             result.slots[SLOT_GRADIENTS + i] = download_gradient(c, leaves[i], &data->in[i].shape, how);
@@ -199,6 +223,14 @@ outcome evaluate(nf_ctx *c, case_data *data, nf_dtype dtype, layout how, bool gr
     }
     nf_scope_end(c, scope, NULL);
     return result;
+}
+
+outcome evaluate(nf_ctx *c, case_data *data, nf_dtype dtype, layout how, bool gradients) {
+    return run_case(c, data, dtype, how, gradients, false);
+}
+
+outcome evaluate_replayed(nf_ctx *c, case_data *data) {
+    return run_case(c, data, data->dtype, DENSE, true, true);
 }
 
 void free_outcome(outcome *result) {

@@ -35,6 +35,10 @@ void free_data(case_data *data);
 
 /* Runs the case in `dtype`: the data's own, or NF_F64 for a reference. Moves any error out of the context. */
 outcome evaluate(nf_ctx *c, case_data *data, nf_dtype dtype, layout how, bool gradients);
+
+/* As a dense evaluation with gradients, by graphs that are launched more than once. */
+outcome evaluate_replayed(nf_ctx *c, case_data *data);
+
 void free_outcome(outcome *result);
 
 #endif

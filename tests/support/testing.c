@@ -1,5 +1,7 @@
 #include "support/testing.h"
 
+#include "engine/capture.h"
+
 #include "core/view.h"
 
 #include <math.h>
@@ -66,7 +68,9 @@ nf_tensor *tensor_of(nf_ctx *c, nf_dtype dtype, const int64_t *dims, int ndim, c
     void *bytes = allocate(count, nf_dtype_size(dtype));
     for (int64_t i = 0; i < count; i++)
         store_number(dtype, bytes, i, values[i]);
+    nf_graph *paused = nfi_capture_pause(c); /* so that a replayed case may have constants of its own */
     nf_tensor *t = nf_from_host(c, dtype, dims, ndim, bytes, (size_t)count * nf_dtype_size(dtype));
+    nfi_capture_resume(c, paused);
     free(bytes);
     return t;
 }

@@ -1,0 +1,15 @@
+/* Running another device's call on the CPU. */
+#ifndef NFI_CORE_FALLBACK_H
+#define NFI_CORE_FALLBACK_H
+
+#include "core/backend.h"
+
+#include <neuralforge/fallback.h>
+
+/* False for an op whose operands hold device addresses. */
+bool nfi_op_can_move(nfi_op op);
+
+/* Waits for the queue, copies the operands down, runs the call, and copies its outputs up. */
+nf_status nfi_run_on_cpu(const nfi_call *call);
+
+#endif
