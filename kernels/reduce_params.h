@@ -4,7 +4,7 @@
 #include "axes_params.h"
 
 enum { NFI_REDUCE_THREADS = 256 };
-enum { NFI_REDUCE_STATE_BYTES = 24 }; /* the most that any rule's state takes */
+enum { NFI_REDUCE_STATE_BYTES = 32 }; /* the most that any rule's state takes */
 
 typedef struct {
     const void *in;

@@ -138,7 +138,7 @@ template <bool LEAST> struct Place {
 // A batch is done in two passes over registers, and batches are merged by the distance between their means, so nothing
 // cancels. Centring keeps those means small, and so precise, even where the data lie far from 0.
 template <class F> struct Spread {
-    struct State {
+    struct alignas(16) State { // a Vec needs a size that is a power of two
         F count, mean, squares;
     };
     static constexpr bool CENTRED = true;

@@ -40,6 +40,32 @@ static void special_values_sort_stably(void **state) {
     assert_shape(nf_topk(c, x, 0, 0, 0, NULL), 0);
 }
 
+/* Sorted values whose tied positions ascend are the one stable order, and top-k is the front of it. */
+static void long_rows_sort_stably(void **state) {
+    enum { LENGTH = 5000 };
+    nf_ctx *c = *state;
+    nf_tensor *x = nf_mul_scalar(c, nf_randint(c, NF_F32, NF_DIMS(LENGTH), -900, 900), 0.37), *order, *front;
+    nf_tensor *sorted = nf_sort(c, x, 0, NF_SORT_DESCENDING, &order);
+    assert_same(c, sorted, c, nf_gather(c, x, 0, order), 0);
+    double *values = read_values(c, sorted), *places = read_values(c, order);
+    for (int i = 1; i < LENGTH; i++)
+        assert_true(values[i - 1] > values[i] || (values[i - 1] == values[i] && places[i - 1] < places[i]));
+    free(values);
+    free(places);
+    nf_topk(c, x, 0, 40, 0, &front);
+    assert_same(c, front, c, nf_slice(c, order, 0, 0, 40, 1), 0);
+}
+
+/* Long enough for several segments on the CPU, and two launches on a GPU. */
+static void long_reductions_have_their_closed_forms(void **state) {
+    nf_ctx *c = *state;
+    const double n = 200001;
+    nf_tensor *x = nf_arange(c, NF_F64, 0, n, 1), *dip = nf_abs(c, nf_add_scalar(c, x, -150000));
+    assert_near(c, nf_var(c, x, NF_ALL_AXES, 1, 0), 1e-3, n * (n + 1) / 12);
+    assert_near(c, nf_logsumexp(c, x, NF_ALL_AXES, 0), 1e-9, n - log(M_E - 1));
+    assert_values(c, nf_argmin(c, dip, 0, 0), 150000);
+}
+
 static void unique_gives_inverse_and_counts(void **state) {
     nf_ctx *c = *state;
     nf_tensor *inverse, *counts, *x = tensor_of(c, NF_F32, NF_DIMS(2, 4), VALUES(3, NAN, 0, 3, -1, -0.0, NAN, 3));
@@ -188,6 +214,8 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         DEVICE_TEST(reductions_at_their_limits),
         DEVICE_TEST(special_values_sort_stably),
+        DEVICE_TEST(long_rows_sort_stably),
+        DEVICE_TEST(long_reductions_have_their_closed_forms),
         DEVICE_TEST(unique_gives_inverse_and_counts),
         DEVICE_TEST(one_hot_and_scalars),
         DEVICE_TEST(bad_indices_and_weights_are_faults),
