@@ -83,10 +83,9 @@ struct Partial {
     }
 };
 
-// The launcher counts on four blocks to a multiprocessor, which 64-bit arithmetic has too few registers for.
+// The launcher counts on BLOCKS blocks to a multiprocessor.
 #ifdef ENTRY_reduce
-extern "C" __global__ void __launch_bounds__(NFI_REDUCE_THREADS, sizeof(T) == 4 ? 4 : 2)
-    reduce(const nfi_reduce_params params) {
+extern "C" __global__ void __launch_bounds__(NFI_REDUCE_THREADS, BLOCKS) reduce(const nfi_reduce_params params) {
     __shared__ State slots[ALONG ? NFI_REDUCE_THREADS / WARP : NFI_REDUCE_THREADS * VEC];
     const u32 tiles = gridDim.x / params.splits, split = blockIdx.x / tiles;
     const u32 member = ALONG ? threadIdx.x % TEAM : threadIdx.x / TEAMS;

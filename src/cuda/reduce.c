@@ -77,11 +77,18 @@ static int64_t tiles_of(const reduction *r) {
     return nfi_ceil_div(elements_of(&r->kept) / (r->along ? 1 : r->vec), NFI_REDUCE_THREADS / r->team);
 }
 
+/* How many blocks a multiprocessor is to hold, which limits their registers. */
+static int blocks_at_once(const nfi_call *call, const reduction *r) {
+    if (nfi_compute_dtype(call->in[0]->dtype) != NF_F32)
+        return 2;
+    return !r->along && r->vec == 8 && (call->op == NFI_OP_VAR || call->op == NFI_OP_LOGSUMEXP) ? 3 : 4;
+}
+
 /* Enough to fill the card while each thread still has work, and enough that no chain of additions gets long. */
 static int64_t choose_splits(const nfi_call *call, const reduction *r) {
     enum { SHORTEST_CHAIN = 16, LONGEST_CHAIN = 2048 };
     const int64_t chain = elements_of(&r->reduced) / (r->along ? r->vec : 1) / r->team;
-    const int64_t blocks = (int64_t)nfi_cuda_card_of(call)->multiprocessors * 4;
+    const int64_t blocks = (int64_t)nfi_cuda_card_of(call)->multiprocessors * blocks_at_once(call, r);
     const int64_t filling = nfi_min(blocks / tiles_of(r), chain / SHORTEST_CHAIN);
     return nfi_max(nfi_max(filling, nfi_ceil_div(chain, LONGEST_CHAIN)), 1);
 }
@@ -145,6 +152,7 @@ static nf_status launch(const nfi_call *call, const reduction *r, int64_t splits
     nfi_cuda_define(&kernel, "REDUCED_RANK", r->reduced.ndim);
     nfi_cuda_define(&kernel, "ALONG", r->along);
     nfi_cuda_define(&kernel, "VEC", r->vec);
+    nfi_cuda_define(&kernel, "BLOCKS", blocks_at_once(call, r));
     nfi_cuda_define(&kernel, "TEAM", r->team);
     const nfi_cuda_grid grid = {
         .blocks = tiles_of(r) * splits,
