@@ -1,4 +1,5 @@
 /* The CUDA backend's queues and events, and the table from ops to launchers. */
+#include "cuda/cudnn.h"
 #include "cuda/families.h"
 #include "cuda/gemm.h"
 #include "cuda/runtime.h"
@@ -33,6 +34,16 @@ static const nfi_cuda_launcher launchers[NFI_OP_COUNT] = {
     [NFI_OP_NORM] = nfi_cuda_norm,
     [NFI_OP_ADD_NORM] = nfi_cuda_norm,
     [NFI_OP_NORM_BACKWARD] = nfi_cuda_norm_backward,
+    [NFI_OP_CONV] = nfi_cuda_conv,
+    [NFI_OP_CONV_TRANSPOSE] = nfi_cuda_conv,
+    [NFI_OP_CONV_WEIGHT_GRAD] = nfi_cuda_conv,
+    [NFI_OP_MAX_POOL] = nfi_cuda_pool,
+    [NFI_OP_AVG_POOL] = nfi_cuda_pool,
+    [NFI_OP_MAX_POOL_BACKWARD] = nfi_cuda_pool,
+    [NFI_OP_AVG_POOL_BACKWARD] = nfi_cuda_pool,
+    [NFI_OP_CHANNEL_NORM] = nfi_cuda_channel_norm,
+    [NFI_OP_GATED_CHANNEL_NORM] = nfi_cuda_channel_norm,
+    [NFI_OP_CHANNEL_NORM_BACKWARD] = nfi_cuda_channel_norm_backward,
     [NFI_OP_ATTENTION] = nfi_cuda_attention,
     [NFI_OP_ATTENTION_BACKWARD] = nfi_cuda_attention_backward,
     [NFI_OP_CROSS_ENTROPY] = nfi_cuda_cross_entropy,
@@ -72,6 +83,7 @@ static void retire(nfi_queue *base) {
     nfi_cuda_gemm_state_free(queue);
     free(queue->pointwise_plans);
     queue->pointwise_plans = NULL;
+    nfi_cudnn_release(queue);
     CUcontext previous;
     if (!nfi_cuda_can_clean_up() || nfi_cuda_enter(device, &previous, NULL) != NF_OK)
         return;

@@ -73,6 +73,7 @@ typedef struct nfi_cuda_queue {
     nfi_cuda_staging staging;
     struct nfi_cuda_gemm_state *gemm;                /* NULL until the first product */
     struct nfi_cuda_pointwise_plan *pointwise_plans; /* and until the first pointwise op */
+    struct nfi_cudnn_state *cudnn;                   /* NULL until the first convolution */
 } nfi_cuda_queue;
 
 static inline nfi_cuda_queue *nfi_cuda_queue_of(const nfi_call *call) {

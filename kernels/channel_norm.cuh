@@ -1,0 +1,33 @@
+// What the blocks of a norm over channels leave for the kernel that finishes their sums.
+#pragma once
+#include "channel_norm_params.h"
+#include "operand.cuh"
+
+using T = wide<X>;
+using Params = nfi_channel_norm_params;
+
+// `squares` is taken about the mean, so that merging two of these cancels nothing.
+struct Moments {
+    T count, mean, squares;
+};
+
+struct MergeMoments {
+    __device__ Moments operator()(Moments a, Moments b) const {
+        const T count = a.count + b.count, share = count > 0 ? b.count / count : 0, gap = b.mean - a.mean;
+        return {count, a.mean + gap * share, a.squares + b.squares + gap * a.count * share * gap};
+    }
+};
+
+// The sums of dy and of dy (x - mean).
+struct GradientSums {
+    T plain, centered;
+
+    __device__ GradientSums operator+(GradientSums other) const {
+        return {plain + other.plain, centered + other.centered};
+    }
+};
+
+// Row `row` of stats or slopes.
+DEVICE T *table_row(const Params &params, void *table, int row) {
+    return static_cast<T *>(table) + row * params.sets * params.channels;
+}

@@ -1,0 +1,79 @@
+// Between the two passes of a norm over channels: turns the blocks' partial sums into each channel's coefficients.
+#include "channel_norm.cuh"
+#include "fault.cuh"
+#include "warp.cuh"
+
+constexpr int THREADS = NFI_CHANNEL_FINISH_THREADS;
+
+#ifdef ENTRY_channel_statistics
+DEVICE T running_value(const Params &params, int which) {
+    return load_value<RUNNING, T>(params.running[which], blockIdx.x * params.running_strides[which]);
+}
+
+DEVICE void move_running(const Params &params, int which, T target) {
+    const T moved = (T)(1 - params.momentum) * running_value(params, which) + (T)params.momentum * target;
+    store_value<RUNNING>(params.running[which], blockIdx.x * params.running_strides[which], moved);
+}
+
+// A block for each group of each set.
+extern "C" __global__ void __launch_bounds__(THREADS) channel_statistics(const Params params) {
+    const i64 first = blockIdx.x * params.group;
+    T mean, variance;
+    if (params.eval) {
+        mean = running_value(params, 0);
+        variance = running_value(params, 1);
+    } else {
+        Moments total = {};
+        for (i64 i = threadIdx.x; i < params.group * params.parts; i += THREADS)
+            total = MergeMoments{}(total, static_cast<const Moments *>(params.partials)[first * params.parts + i]);
+        total = block_reduce<THREADS>(total, MergeMoments{});
+        const T count = (T)(params.rows * params.inner * params.group), squares = total.squares < 0 ? 0 : total.squares;
+        mean = total.mean;
+        variance = squares / count;
+        if (is_present<RUNNING> && threadIdx.x == 0 && !fault_pending(params.fault)) {
+            move_running(params, 0, mean);
+            move_running(params, 1, squares / (count - 1));
+        }
+    }
+    const T inverse_sigma = 1 / sqrt(variance + (T)params.eps);
+    for (i64 column = first + threadIdx.x; column < first + params.group; column += THREADS) {
+        const i64 channel = column % params.channels;
+        const T weight = is_present<WEIGHT> ? load_value<WEIGHT, T>(params.weight, channel) : 1;
+        table_row(params, params.stats, NFI_CHANNEL_MEAN)[column] = mean;
+        table_row(params, params.stats, NFI_CHANNEL_INVERSE_SIGMA)[column] = inverse_sigma;
+        table_row(params, params.stats, NFI_CHANNEL_SCALE)[column] = weight * inverse_sigma;
+        table_row(params, params.stats, NFI_CHANNEL_SHIFT)[column] = load_value<BIAS, T>(params.bias, channel);
+    }
+}
+#endif
+
+#ifdef ENTRY_channel_slopes
+// A block for each group of each set, which finds the terms of dx; then one for each channel, which sums the gradients
+// of its weight and bias over the sets.
+extern "C" __global__ void __launch_bounds__(THREADS) channel_slopes(const Params params) {
+    const i64 groups = params.sets * params.channels / params.group;
+    const bool for_dx = blockIdx.x < groups;
+    const i64 first = for_dx ? blockIdx.x * params.group : blockIdx.x - groups;
+    const i64 columns = for_dx ? params.group : params.sets, apart = for_dx ? 1 : params.channels;
+    const T *inverse_sigma = table_row(params, params.stats, NFI_CHANNEL_INVERSE_SIGMA);
+    GradientSums total = {};
+    for (i64 i = threadIdx.x; i < columns * params.parts; i += THREADS) {
+        const i64 column = first + i / params.parts * apart;
+        const GradientSums part =
+            static_cast<const GradientSums *>(params.partials)[column * params.parts + i % params.parts];
+        const T scale = for_dx ? table_row(params, params.stats, NFI_CHANNEL_SCALE)[column] : 1;
+        total = total + GradientSums{part.plain * scale, part.centered * inverse_sigma[column] * scale};
+    }
+    total = block_reduce<THREADS>(total, Add{});
+    if (for_dx) {
+        const T count = (T)(params.rows * params.inner * params.group);
+        for (i64 column = first + threadIdx.x; column < first + params.group; column += THREADS) {
+            table_row(params, params.slopes, 0)[column] = -total.plain / count;
+            table_row(params, params.slopes, 1)[column] = -total.centered / count * inverse_sigma[column];
+        }
+    } else if (threadIdx.x == 0) {
+        store_value<WEIGHT>(params.weight, first, total.centered);
+        store_value<BIAS>(params.bias, first, total.plain);
+    }
+}
+#endif

@@ -1,0 +1,27 @@
+/* Batch norm and group norm, of dense images [sets, rows, channels, inner]. */
+#ifndef NFI_CHANNEL_NORM_PARAMS_H
+#define NFI_CHANNEL_NORM_PARAMS_H
+
+enum { NFI_CHANNEL_THREADS = 256, NFI_CHANNEL_FINISH_THREADS = 128 };
+enum { NFI_CHANNEL_MEAN, NFI_CHANNEL_INVERSE_SIGMA, NFI_CHANNEL_SCALE, NFI_CHANNEL_SHIFT }; /* the rows of stats */
+
+typedef struct {
+    const void *x;
+    const void *other;   /* the residual, or dy */
+    const void *gate;    /* y, for backward through a ReLU that follows a residual */
+    void *passed;        /* dy behind that ReLU */
+    void *result;        /* y or dx */
+    void *stats;         /* [4, sets * channels] */
+    void *slopes;        /* [2, sets * channels]: the constant in dx, and the factor of x - mean */
+    void *partials;      /* [sets, channels, parts] */
+    void *weight, *bias; /* or their gradients */
+    void *running[2];    /* the mean and the variance */
+    const void *fault;
+    long long running_strides[2];
+    long long sets, rows, channels, inner, group;
+    double eps, momentum;
+    int parts, spans; /* a block takes one part of the rows of one span of the channels of one set */
+    int eval;
+} nfi_channel_norm_params;
+
+#endif

@@ -1,0 +1,34 @@
+/* Pooling and its derivative. */
+#include "cuda/families.h"
+#include "cuda/window.h"
+
+static void define_window(nfi_cuda_kernel *kernel, const nfi_window *window) {
+    nfi_cuda_define(kernel, "ADAPTIVE", window->adaptive);
+    for (int i = 0; i < 2; i++) {
+        nfi_cuda_define(kernel, i ? "SIZE_W" : "SIZE_H", nfi_max(window->size[i], 1));
+        nfi_cuda_define(kernel, i ? "STRIDE_W" : "STRIDE_H", nfi_max(window->stride[i], 1));
+        nfi_cuda_define(kernel, i ? "PADDING_W" : "PADDING_H", window->padding[i]);
+        nfi_cuda_define(kernel, i ? "DILATION_W" : "DILATION_H", window->dilation[i]);
+    }
+}
+
+static nf_status pool(const nfi_call *call, nfi_scratch *scratch) {
+    const nfi_window *window = &call->attrs.window;
+    const bool backward = call->op == NFI_OP_MAX_POOL_BACKWARD || call->op == NFI_OP_AVG_POOL_BACKWARD;
+    const nfi_view given = nfi_image_2d(call->in[0]), out = nfi_image_2d(call->out[0]);
+    const nfi_view *winners = backward ? call->in[1] : call->out[1];
+    nfi_view in;
+    NFI_TRY(nfi_image_input(scratch, &given, given.dtype, window->channels_last, &in));
+    nfi_window_params params =
+        nfi_window_params_of(window, backward ? &out : &in, backward ? &in : &out, window->channels_last);
+    params.winners = nfi_data_of(winners);
+    nfi_cuda_kernel kernel = {.file = "pool.cu", .entry = backward ? "pool_backward" : "pool_forward"};
+    nfi_cuda_define(&kernel, "MAXIMUM", call->op == NFI_OP_MAX_POOL || call->op == NFI_OP_MAX_POOL_BACKWARD);
+    nfi_cuda_define_operand(&kernel, "WINNER", winners);
+    define_window(&kernel, window);
+    return nfi_launch_windows(call, &kernel, params, (nfi_window_launch){&in, &out, in.dtype, params.lanes, NULL});
+}
+
+nf_status nfi_cuda_pool(const nfi_call *call) {
+    return nfi_view_numel(call->in[0]) == 0 ? nfi_call_fill(call, call->out[0], 0) : nfi_cuda_with_scratch(call, pool);
+}
