@@ -65,6 +65,9 @@ endfunction()
 
 set(shards_attention 12)
 set(shards_norm 8)
+set(shards_channel_norm 4)
+set(shards_pool 2)
+set(shards_conv 2)
 set(shards_pointwise 6)
 set(shards_reduce 6)
 set(shards_linear_gelu 4)
@@ -108,6 +111,8 @@ foreach(name attention linear_gelu)
 endforeach()
 
 nf_add_gpu_shards(linear_gelu.cuda.cublaslt linear_gelu_test 1 tanh f16 ENVIRONMENT NF_VENDOR_EPILOGUE=1)
+
+nf_add_gpu_shards(conv.cuda.im2col conv_test ${shards_conv} ENVIRONMENT NF_CUDNN=none)
 
 # Each public header must compile by itself, as strict C and, where there is a compiler for it, as C++.
 find_program(NF_TEST_CXX NAMES c++ g++ clang++)
