@@ -3,9 +3,9 @@
 #include "base/integer.h"
 #include "core/image.h"
 #include "cpu/elements.h"
-#include "cpu/mask.h"
 #include "cpu/ops.h"
 #include "cpu/parallel.h"
+#include "cpu/scalar_math.h"
 #include "cpu/simd.h"
 
 #include <string.h>

@@ -40,10 +40,11 @@ NFI_INLINE void TYPED(pass_run)(const norm_job *job, norm_pass pass, int64_t at,
     } else if (pass == DIFFERENTIATE) {
         const T *dy = (const T *)job->passed.data + at, *constant = (const T *)job->slopes + column;
         const T *slope = constant + job->columns;
-        const bool moves = !job->call->attrs.channel_norm.eval; /* else even an infinite x has no part in dx */
-        NFI_EACH (i, count)
-            result[i] = dy[i] * scale[i * step] +
-                        TYPED(kept_if)((x[i] - mean[i * step]) * slope[i * step] + constant[i * step], moves);
+        const bool eval = job->call->attrs.channel_norm.eval; /* then even an infinite x has no part in dx */
+        NFI_EACH (i, count) {
+            const T through_statistics = (x[i] - mean[i * step]) * slope[i * step] + constant[i * step];
+            result[i] = dy[i] * scale[i * step] + (eval ? 0 : through_statistics);
+        }
     } else if (pass == NORMALISE || (relu && !job->gate.data)) {
         NFI_EACH (i, count)
             result[i] = (x[i] - mean[i * step]) * scale[i * step] + shift[i * step];
@@ -54,13 +55,15 @@ NFI_INLINE void TYPED(pass_run)(const norm_job *job, norm_pass pass, int64_t at,
     }
     if (pass == NORMALISE && relu) {
         NFI_EACH (i, count)
-            result[i] = TYPED(kept_if)(result[i], !(result[i] < 0));
+            result[i] = result[i] < 0 ? 0 : result[i];
     }
     if (pass == SUM_GRADIENTS) {
         T *passed = (T *)job->passed.data + at;
         const T *gate = job->gate.data ? (const T *)job->gate.data + at : result;
-        NFI_EACH (i, relu ? count : 0)
-            passed[i] = TYPED(kept_if)(((const T *)job->other.data)[at + i], !(gate[i] <= 0));
+        NFI_EACH (i, relu ? count : 0) {
+            const T dy = ((const T *)job->other.data)[at + i];
+            passed[i] = gate[i] <= 0 ? 0 : dy;
+        }
         if (passed)
             TYPED(sum_run)(x, passed, mean, count, step, sums, sums + channels);
     }

@@ -57,8 +57,10 @@ NFI_INLINE void TYPED(return_maximum)(const pool_job *job, const pool_site *site
     EACH_TAP(r, s, site) {
         T *target = dx + pixel_of(job, site, r, s) * job->lanes;
         const int32_t tap = (int32_t)(r * job->window->size[1] + s);
-        NFI_EACH (i, site->lanes)
-            target[i] += TYPED(kept_if)(dy[i], winners[i] == tap);
+        NFI_EACH (i, site->lanes) {
+            const T gradient = dy[i];
+            target[i] += winners[i] == tap ? gradient : 0;
+        }
     }
 }
 
