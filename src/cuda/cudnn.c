@@ -148,7 +148,7 @@ static int describe(const attempt *a) {
     const nfi_cudnn_library *cudnn = a->cudnn;
     const problem *key = &a->key;
     void *convolution = a->state->convolution;
-    int status = cudnn->set_stream(a->state->handle, nfi_cuda_queue_of(nfi_cuda_queue_of(a->call)));
+    int status = cudnn->set_stream(a->state->handle, nfi_cuda_stream_of(a->call));
     for (int i = 0; i < NFI_CONV_OPERANDS && !status; i++) {
         const int n = (int)key->dims[i][0], c = (int)key->dims[i][1], h = (int)key->dims[i][2],
                   w = (int)key->dims[i][3];
