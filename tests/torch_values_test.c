@@ -1,6 +1,7 @@
 /* The CPU's values and gradients, in f64 and f32, against PyTorch's. torch_values.py makes the cases. */
 #include "support/torch_cases.h"
 
+#include <math.h>
 #include <string.h>
 
 static nf_tensor *reduce(trial *t, nf_tensor *(*op)(nf_ctx *, nf_tensor *, const int64_t *, int, uint32_t)) {
