@@ -1,4 +1,4 @@
-# Finds what the CPU backend needs, and sets NF_CPU_LINK_LIBRARIES.
+# Finds what the library needs apart from CUDA, and sets NF_CPU_LINK_LIBRARIES.
 
 # scripts/unpack-deps fills .deps/ for a machine that cannot install packages. Installed packages come first.
 set(nf_unpacked ${PROJECT_SOURCE_DIR}/.deps/usr)
@@ -26,4 +26,14 @@ add_library(nf_openblas UNKNOWN IMPORTED)
 set_target_properties(nf_openblas PROPERTIES IMPORTED_LOCATION ${NF_OPENBLAS_LIBRARY}
                                              INTERFACE_INCLUDE_DIRECTORIES ${NF_OPENBLAS_INCLUDE_DIR})
 
-set(NF_CPU_LINK_LIBRARIES nf_openblas OpenMP::OpenMP_C Threads::Threads m ${CMAKE_DL_LIBS})
+find_library(NF_JANSSON_LIBRARY jansson)
+find_path(NF_JANSSON_INCLUDE_DIR jansson.h)
+if(NOT NF_JANSSON_LIBRARY OR NOT NF_JANSSON_INCLUDE_DIR)
+    message(FATAL_ERROR "Jansson was not found. Install it (libjansson-dev on Debian and Ubuntu), "
+                        "or add its prefix to CMAKE_PREFIX_PATH.")
+endif()
+add_library(nf_jansson UNKNOWN IMPORTED)
+set_target_properties(nf_jansson PROPERTIES IMPORTED_LOCATION ${NF_JANSSON_LIBRARY}
+                                            INTERFACE_INCLUDE_DIRECTORIES ${NF_JANSSON_INCLUDE_DIR})
+
+set(NF_CPU_LINK_LIBRARIES nf_openblas nf_jansson OpenMP::OpenMP_C Threads::Threads m ${CMAKE_DL_LIBS})

@@ -50,5 +50,5 @@ need_packages() {
     "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}"
 }
 
-library_packages=(gcc libc6-dev make cmake libopenblas-dev libxxhash-dev)
-test_packages=("${library_packages[@]}" libcmocka-dev libjansson-dev pkg-config)
+library_packages=(gcc libc6-dev make cmake libopenblas-dev libjansson-dev libxxhash-dev)
+test_packages=("${library_packages[@]}" libcmocka-dev pkg-config)

@@ -2,8 +2,6 @@
 
 find_path(NF_CMOCKA_INCLUDE_DIR cmocka.h REQUIRED)
 find_library(NF_CMOCKA_LIBRARY cmocka REQUIRED)
-find_path(NF_JANSSON_INCLUDE_DIR jansson.h REQUIRED)
-find_library(NF_JANSSON_LIBRARY jansson REQUIRED)
 find_package(Threads REQUIRED)
 
 set(NF_TEST_CACHE_DIR "${CMAKE_CURRENT_BINARY_DIR}/kernel-cache")

@@ -41,6 +41,8 @@ enum {
     NF_ERR_BACKEND = 11,     /* the driver or a vendor library refused a call */
     NF_ERR_DEVICE_LOST = 12, /* the GPU is unusable until the process restarts */
     NF_ERR_CAPTURE = 13,     /* a call that a capture does not allow, or a graph used out of turn */
+    NF_ERR_IO = 14,          /* a file that cannot be opened, read or written */
+    NF_ERR_FORMAT = 15,      /* a file that is damaged, cut short, or of another kind */
 };
 
 typedef int32_t nf_dtype;

@@ -1,0 +1,52 @@
+#include "io/json.h"
+
+#include <stdbool.h>
+
+/* The parser recurses, and takes some tens of bytes for a value of two, so both are bounded before it starts. */
+static nf_status check_limits(const unsigned char *text, size_t size, const char *path, nfi_error *error) {
+    if (size > NFI_JSON_BYTES)
+        return nfi_fail(error, NF_ERR_FORMAT, "%s has %zu bytes of JSON, and the limit is %d", path, size,
+                        NFI_JSON_BYTES);
+    int depth = 0, values = 0, members = 0;
+    bool quoted = false;
+    for (size_t i = 0; i < size; i++) {
+        const unsigned char byte = text[i];
+        if (quoted && byte == '\\')
+            i++;
+        quoted ^= byte == '"';
+        if (quoted)
+            continue;
+        const bool opens = byte == '{' || byte == '[';
+        depth += opens - (byte == '}' || byte == ']');
+        values += opens || byte == ',';
+        members += byte == ':' && depth == 1;
+        if (depth > NFI_JSON_DEPTH)
+            return nfi_fail(error, NF_ERR_FORMAT, "%s nests its JSON deeper than the limit of %d", path,
+                            NFI_JSON_DEPTH);
+        if (members > NFI_MOST_TENSORS + 1) /* and the metadata */
+            return nfi_fail(error, NF_ERR_FORMAT, "%s has more than the limit of %d tensors", path, NFI_MOST_TENSORS);
+        if (values > NFI_JSON_VALUES)
+            return nfi_fail(error, NF_ERR_FORMAT, "%s has more than the limit of %d JSON values", path,
+                            NFI_JSON_VALUES);
+    }
+    return NF_OK;
+}
+
+json_t *nfi_json_parse_object(const unsigned char *text, size_t size, const char *path, nfi_error *error) {
+    if (check_limits(text, size, path, error) != NF_OK)
+        return NULL;
+    json_error_t problem;
+    json_t *root = json_loadb((const char *)text, size, JSON_REJECT_DUPLICATES, &problem);
+    if (json_is_object(root))
+        return root;
+    if (root)
+        nfi_fail(error, NF_ERR_FORMAT, "%s holds a JSON array where an object must be", path);
+    else if (json_error_code(&problem) == json_error_out_of_memory)
+        nfi_fail(error, NF_ERR_MEMORY, "out of host memory for the JSON of %s", path);
+    else
+        nfi_fail(error, NF_ERR_FORMAT, "%s has %s JSON at line %d, column %d: %s", path,
+                 json_error_code(&problem) == json_error_premature_end_of_input ? "cut" : "invalid", problem.line,
+                 problem.column, problem.text);
+    json_decref(root);
+    return NULL;
+}
