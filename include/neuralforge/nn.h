@@ -3,6 +3,7 @@
 #ifndef NEURALFORGE_NN_H
 #define NEURALFORGE_NN_H
 
+#include "conv.h"
 #include "init.h"
 #include "module.h"
 #include "ops.h"
@@ -11,7 +12,13 @@
 /* The flags of the constructors. Each says which it takes. */
 enum {
     NF_NO_BIAS = 1,
-    NF_NO_AFFINE = 2, /* a norm with neither weight nor bias */
+    NF_NO_AFFINE = 2,   /* a norm with neither weight nor bias */
+    NF_BATCH_FIRST = 4, /* sequences are [batch, length, features], and not [length, batch, features] */
+    NF_BIDIRECTIONAL = 8,
+    NF_CAUSAL = 16,            /* every call has NF_ATTN_CAUSAL */
+    NF_NORM_FIRST = 32,        /* a norm before each branch, and not after each sum */
+    NF_FINAL_NORM = 64,        /* a LayerNorm after the last block */
+    NF_NO_RUNNING_STATS = 128, /* a BatchNorm that always uses the batch's statistics */
 };
 
 /* weight [out, in] and bias [out]. Takes NF_NO_BIAS. */
@@ -31,5 +38,86 @@ NF_API nf_module *nf_lambda_new(nf_ctx *c, nf_layer_function function);
  * NF_NO_AFFINE and NF_NO_BIAS. */
 NF_API nf_module *nf_layer_norm_new(nf_ctx *c, int64_t width, double eps, uint32_t flags);
 NF_API nf_module *nf_rms_norm_new(nf_ctx *c, int64_t width, double eps, uint32_t flags);
+
+/* ---- Convolution, and the norms over channels. conv.h has the layouts. ---- */
+
+/* weight, for a window of this size, and bias [out]. opts is nullable. Each takes NF_NO_BIAS. */
+NF_API nf_module *nf_conv1d_new(nf_ctx *c, int64_t in, int64_t out, int64_t length, const nf_conv_opts *opts,
+                                uint32_t flags);
+NF_API nf_module *nf_conv2d_new(nf_ctx *c, int64_t in, int64_t out, int64_t height, int64_t width,
+                                const nf_conv_opts *opts, uint32_t flags);
+NF_API nf_module *nf_conv_transpose2d_new(nf_ctx *c, int64_t in, int64_t out, int64_t height, int64_t width,
+                                          const nf_conv_opts *opts, uint32_t flags);
+
+/* Takes NF_NO_AFFINE and NF_NO_BIAS. */
+NF_API nf_module *nf_group_norm_new(nf_ctx *c, int64_t groups, int64_t channels, double eps, uint32_t flags);
+
+/* For x of any rank from 2, with the buffers running_mean, running_var and num_batches_tracked. PyTorch's defaults are
+ * 1e-5 and 0.1. Takes NF_NO_AFFINE, NF_NO_BIAS and NF_NO_RUNNING_STATS. */
+NF_API nf_module *nf_batch_norm_new(nf_ctx *c, int64_t channels, double eps, double momentum, uint32_t flags);
+
+/* Runs a BatchNorm, adds residual (nullable) and, if flags is NF_BATCH_NORM_RELU, applies ReLU, all in one pass. */
+NF_API nf_tensor *nf_batch_norm_forward(nf_ctx *c, const nf_module *norm, nf_tensor *x, nf_tensor *residual,
+                                        uint32_t flags);
+
+/* ---- Attention ---- */
+
+typedef struct {
+    uint32_t size, flags;           /* sizeof(nf_multihead_opts); NF_NO_BIAS, NF_BATCH_FIRST, NF_CAUSAL */
+    int64_t key_width, value_width; /* 0 means width */
+    double dropout;                 /* of the attention weights, in training */
+} nf_multihead_opts;
+
+/* nn.MultiheadAttention. nf_forward gives self-attention. opts is nullable, here and below. */
+NF_API nf_module *nf_multihead_new(nf_ctx *c, int64_t width, int64_t heads, const nf_multihead_opts *opts);
+
+/* Inputs that are one handle share one product. opts is as for nf_attention, so a bool mask is true where a query
+ * attends; its dropout must be 0. */
+NF_API nf_tensor *nf_multihead_forward(nf_ctx *c, const nf_module *attention, nf_tensor *query, nf_tensor *key,
+                                       nf_tensor *value, const nf_attention_opts *opts);
+
+typedef int32_t nf_activation;
+enum { NF_ACTIVATION_RELU = 0, NF_ACTIVATION_GELU, NF_ACTIVATION_GELU_TANH };
+
+typedef struct {
+    uint32_t size, flags; /* sizeof(nf_transformer_opts); NF_NO_BIAS, NF_BATCH_FIRST, NF_CAUSAL, NF_NORM_FIRST */
+    nf_activation activation;
+    uint32_t reserved; /* 0 */
+    double dropout;
+    double eps; /* of the norms; 0 means 1e-5 */
+} nf_transformer_opts;
+
+/* nn.TransformerEncoderLayer. hidden is the width inside its MLP. */
+NF_API nf_module *nf_transformer_block_new(nf_ctx *c, int64_t width, int64_t heads, int64_t hidden,
+                                           const nf_transformer_opts *opts);
+
+/* nn.TransformerEncoder, which also takes NF_FINAL_NORM. It fuses each block's last sum with the norm that follows. */
+NF_API nf_module *nf_transformer_new(nf_ctx *c, int64_t layers, int64_t width, int64_t heads, int64_t hidden,
+                                     const nf_transformer_opts *opts);
+
+/* Runs a block or a stack with a mask or key lengths. opts is as for nf_multihead_forward. */
+NF_API nf_tensor *nf_transformer_forward(nf_ctx *c, const nf_module *transformer, nf_tensor *x,
+                                         const nf_attention_opts *opts);
+
+/* ---- Recurrent layers ---- */
+
+typedef int32_t nf_rnn_cell;
+enum { NF_RNN_TANH = 0, NF_RNN_RELU, NF_RNN_LSTM, NF_RNN_GRU };
+
+typedef struct {
+    uint32_t size, flags; /* sizeof(nf_rnn_opts); NF_NO_BIAS, NF_BATCH_FIRST, NF_BIDIRECTIONAL */
+    int64_t layers;       /* 0 means 1 */
+    double dropout;       /* between layers, in training */
+} nf_rnn_opts;
+
+/* nn.RNN, nn.LSTM or nn.GRU, with a state of `width` features. nf_forward starts it from zeros. */
+NF_API nf_module *nf_rnn_new(nf_ctx *c, nf_rnn_cell cell, int64_t in, int64_t width, const nf_rnn_opts *opts);
+
+/* Returns the last layer's h at every step, with directions * width features. All after x are nullable. The initial
+ * states h0 and c0 and the final ones *hn and *cn are [layers * directions, batch, width]; only an LSTM has a c.
+ * lengths is NF_I32 [batch], in any order, from 0 to the number of steps: past its length, a sequence's input is
+ * ignored, its result is zeros and its state stays. */
+NF_API nf_tensor *nf_rnn_forward(nf_ctx *c, const nf_module *rnn, nf_tensor *x, nf_tensor *h0, nf_tensor *c0,
+                                 nf_tensor *lengths, nf_tensor **hn, nf_tensor **cn);
 
 #endif

@@ -51,6 +51,7 @@ nf_status nfi_fail_fault(nfi_error *error, nfi_fault_kind kind, int64_t value, i
         [NFI_FAULT_ONE_HOT] = {"one_hot: index", "classes", "indices run from 0 to classes - 1"},
         [NFI_FAULT_ASSIGN_AT] = {"assign_at: index", "slices", "indices run from 0 to slices - 1"},
         [NFI_FAULT_TARGET] = {"cross_entropy: target", "classes", "use 0 to classes - 1, or NF_IGNORE_INDEX"},
+        [NFI_FAULT_SEQUENCE_LENGTH] = {"rnn: length", "steps", "lengths run from 0 to the number of steps"},
         [NFI_FAULT_KV_LENGTH] = {"attention: key length", "keys", "kv_lengths run from 0 to the number of keys"},
     };
     if (kind == NFI_FAULT_WEIGHT)

@@ -91,6 +91,10 @@ typedef union {
         int axis;
         int64_t start, step;
     } slice;
+    struct {
+        int32_t cell; /* an nf_rnn_cell */
+        bool reverse;
+    } recurrence;
     int8_t axes[NF_MAX_DIMS]; /* of a permutation */
     nfi_window window;
     nfi_channel_norm channel_norm;
@@ -111,6 +115,7 @@ typedef enum {
     NFI_FAULT_FEW_WEIGHTS, /* the value is how many are above 0, and the limit how many must be */
     NFI_FAULT_ASSIGN_AT,
     NFI_FAULT_TARGET,
+    NFI_FAULT_SEQUENCE_LENGTH,
     NFI_FAULT_KV_LENGTH
 } nfi_fault_kind;
 typedef enum { NFI_GUARD_NONE, NFI_GUARD_SKIP, NFI_GUARD_ZERO /* writes zeros instead */ } nfi_guard;

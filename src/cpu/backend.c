@@ -142,6 +142,8 @@ static const struct {
     [NFI_OP_CHANNEL_NORM_BACKWARD] = {nfi_cpu_channel_norm_backward, false},
     [NFI_OP_ATTENTION] = {nfi_cpu_attention, true},
     [NFI_OP_ATTENTION_BACKWARD] = {nfi_cpu_attention_backward, true},
+    [NFI_OP_RECURRENCE] = {nfi_cpu_recurrence, true},
+    [NFI_OP_RECURRENCE_BACKWARD] = {nfi_cpu_recurrence, true},
     [NFI_OP_CROSS_ENTROPY] = {nfi_cpu_cross_entropy, true},
     [NFI_OP_CROSS_ENTROPY_BACKWARD] = {nfi_cpu_cross_entropy_backward, true},
     [NFI_OP_EMBEDDING] = {nfi_cpu_embedding, false},

@@ -29,18 +29,10 @@ NFI_INLINE float full_log1p(float x) {
     return x == 0 ? x : full_log(sum) + (isnan(lost) ? 0 : lost);
 }
 
-/* Near 0, where 1 - odds would cancel, this is the Taylor series. */
-NFI_INLINE float full_tanh(float x) {
-    const float size = fabsf(x), z = x * x, odds = decay_f32(-2 * size);
-    const float high = (21844.0f / 6081075 * z - 1382.0f / 155925) * z + 62.0f / 2835;
-    const float series = (((high * z - 17.0f / 315) * z + 2.0f / 15) * z - 1.0f / 3) * z * size + size;
-    return copysignf(size < 0.4f ? series : (1 - odds) / (1 + odds), x);
-}
-
 #define exp full_exp
 #define log full_log
 #define log1p full_log1p
-#define tanh full_tanh
+#define tanh tanh_f32
 #define pow powf
 #define sqrt sqrtf
 #define sin sinf

@@ -17,7 +17,7 @@ nfi_cpu_op nfi_cpu_conv, nfi_cpu_pool, nfi_cpu_channel_norm, nfi_cpu_channel_nor
 /* These take no halves, and are reached through nfi_cpu_widened. */
 nfi_cpu_op nfi_cpu_softmax, nfi_cpu_softmax_backward, nfi_cpu_cross_entropy, nfi_cpu_cross_entropy_backward,
     nfi_cpu_matmul, nfi_cpu_linear_gelu, nfi_cpu_gelu_bias_backward, nfi_cpu_norm, nfi_cpu_norm_backward,
-    nfi_cpu_attention, nfi_cpu_attention_backward, nfi_cpu_embedding_backward;
+    nfi_cpu_recurrence, nfi_cpu_attention, nfi_cpu_attention_backward, nfi_cpu_embedding_backward;
 
 /* Runs op with f32 copies in place of the call's f16 and bf16 operands, and rounds the results once. */
 nf_status nfi_cpu_widened(const nfi_call *call, nfi_cpu_op *op);

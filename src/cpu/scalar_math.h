@@ -33,6 +33,18 @@ NFI_INLINE double decay_f64(double x) {
     return exp(x);
 }
 
+/* Near 0, where 1 - odds would cancel, this is the Taylor series. */
+NFI_INLINE float tanh_f32(float x) {
+    const float size = fabsf(x), z = x * x, odds = decay_f32(-2 * size);
+    const float high = (21844.0f / 6081075 * z - 1382.0f / 155925) * z + 62.0f / 2835;
+    const float series = (((high * z - 17.0f / 315) * z + 2.0f / 15) * z - 1.0f / 3) * z * size + size;
+    return copysignf(size < 0.4f ? series : (1 - odds) / (1 + odds), x);
+}
+
+NFI_INLINE double tanh_f64(double x) {
+    return tanh(x);
+}
+
 /* The chance that a standard normal variable exceeds x >= 0: a bell curve times a fit in 1 / (1 + x / 4). */
 NFI_INLINE float normal_tail_f32(float x) {
     const float t = 1 / (1 + 0.25f * x);

@@ -26,6 +26,7 @@ nf_status nfi_cuda_channel_norm(const nfi_call *call);
 nf_status nfi_cuda_channel_norm_backward(const nfi_call *call);
 nf_status nfi_cuda_attention(const nfi_call *call);
 nf_status nfi_cuda_attention_backward(const nfi_call *call);
+nf_status nfi_cuda_recurrence(const nfi_call *call); /* either pass */
 nf_status nfi_cuda_cross_entropy(const nfi_call *call);
 nf_status nfi_cuda_cross_entropy_backward(const nfi_call *call);
 nf_status nfi_cuda_embedding(const nfi_call *call);

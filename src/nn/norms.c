@@ -1,11 +1,13 @@
 /* The layers that normalise. */
+#include "engine/launch.h"
 #include "nn/module.h"
 
 #include <float.h>
 
 typedef struct {
-    int64_t width;
-    double eps;
+    int64_t width, groups;
+    double eps, momentum;
+    bool tracks; /* running statistics */
 } norm_settings;
 
 void nfi_add_affine(nf_ctx *c, nf_module *m, int64_t width, uint32_t flags) {
@@ -51,4 +53,75 @@ static nf_tensor *rms_norm_forward(nf_ctx *c, const nf_module *m, nf_tensor *x) 
 nf_module *nf_rms_norm_new(nf_ctx *c, int64_t width, double eps, uint32_t flags) {
     static const nfi_layer_kind kind = {"RMSNorm", rms_norm_forward};
     return new_norm(c, &kind, (norm_settings){.width = width, .eps = eps}, flags | NF_NO_BIAS);
+}
+
+static nf_tensor *group_norm_forward(nf_ctx *c, const nf_module *m, nf_tensor *x) {
+    const norm_settings *s = nfi_settings(m);
+    if (!check_width(c, m, x, 1))
+        return NULL;
+    return nf_group_norm(c, x, s->groups, nfi_member_tensor(m, NFI_WEIGHT), nfi_member_tensor(m, NFI_BIAS), s->eps);
+}
+
+nf_module *nf_group_norm_new(nf_ctx *c, int64_t groups, int64_t channels, double eps, uint32_t flags) {
+    static const nfi_layer_kind kind = {"GroupNorm", group_norm_forward};
+    if (!nfi_check_size(c, kind.name, "groups", groups, 1) ||
+        !nfi_require(c, channels % groups == 0, NF_ERR_ARGUMENT,
+                     "%s: %" PRId64 " groups do not divide %" PRId64 " channels", kind.name, groups, channels))
+        return NULL;
+    return new_norm(c, &kind, (norm_settings){.width = channels, .groups = groups, .eps = eps}, flags);
+}
+
+/* ---- BatchNorm ---- */
+
+enum { RUNNING_MEAN = NFI_BIAS + 1, RUNNING_VAR, BATCHES_TRACKED };
+
+static nf_tensor *batch_norm_alone(nf_ctx *c, const nf_module *m, nf_tensor *x) {
+    return nf_batch_norm_forward(c, m, x, NULL, 0);
+}
+
+static const nfi_layer_kind batch_norm_kind = {"BatchNorm", batch_norm_alone};
+
+nf_module *nf_batch_norm_new(nf_ctx *c, int64_t channels, double eps, double momentum, uint32_t flags) {
+    if (!nfi_healthy(c) || !nfi_check_range(c, batch_norm_kind.name, "momentum", momentum, 0, 1))
+        return NULL;
+    const norm_settings s = {
+        .width = channels, .eps = eps, .momentum = momentum, .tracks = !(flags & NF_NO_RUNNING_STATS)};
+    nf_module *m = new_norm(c, &batch_norm_kind, s, flags & ~(uint32_t)NF_NO_RUNNING_STATS);
+    if (!s.tracks)
+        return m;
+    const nf_scope scope = nf_scope_begin(c);
+    nf_module_add_buffer(c, m, "running_mean", nf_full(c, NF_F32, NF_DIMS(channels), 0));
+    nf_module_add_buffer(c, m, "running_var", nf_full(c, NF_F32, NF_DIMS(channels), 1));
+    nf_module_add_buffer(c, m, "num_batches_tracked", nf_full(c, NF_I64, NF_SCALAR, 0));
+    nf_scope_end(c, scope, NULL);
+    return nfi_module_finish(c, m);
+}
+
+static void count_batch(nf_ctx *c, nf_tensor *count) {
+    if (nfi_will_write(c, count))
+        nfi_launch(c, &(nfi_call){.op = NFI_OP_ADD_SCALAR,
+                                  .in = {&count->view},
+                                  .out = {&count->view},
+                                  .attrs.scalars.p = 1,
+                                  .guard = NFI_GUARD_SKIP});
+}
+
+nf_tensor *nf_batch_norm_forward(nf_ctx *c, const nf_module *norm, nf_tensor *x, nf_tensor *residual, uint32_t flags) {
+    const char *op = batch_norm_kind.name;
+    if (!nfi_check_layer(c, op, norm, &batch_norm_kind) || !nfi_check_tensor(c, op, "x", x) ||
+        !nfi_check_flags(c, op, flags, NF_BATCH_NORM_RELU) || !check_width(c, norm, x, 1))
+        return NULL;
+    const norm_settings *s = nfi_settings(norm);
+    nf_batch_norm_opts opts = {.size = sizeof opts, .flags = flags, .residual = residual};
+    if (s->tracks) {
+        opts.flags |= norm->training ? 0 : NF_BATCH_NORM_EVAL;
+        opts.running_mean = nfi_member_tensor(norm, RUNNING_MEAN);
+        opts.running_var = nfi_member_tensor(norm, RUNNING_VAR);
+        opts.momentum = s->momentum;
+    }
+    nf_tensor *y =
+        nf_batch_norm(c, x, nfi_member_tensor(norm, NFI_WEIGHT), nfi_member_tensor(norm, NFI_BIAS), s->eps, &opts);
+    if (s->tracks && norm->training)
+        count_batch(c, nfi_member_tensor(norm, BATCHES_TRACKED));
+    return nfi_healthy(c) ? y : NULL;
 }
