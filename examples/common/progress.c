@@ -63,4 +63,5 @@ bool progress_update(progress *p, nf_ctx *c, int64_t step, nf_tensor *loss) {
 void progress_end(const progress *p) {
     printf("trained in %.1f s; %.3f ms a step, the mean after the first %" PRId64 "\n", seconds() - p->began,
            p->step_seconds * 1e3, p->untimed);
+    fflush(stdout);
 }

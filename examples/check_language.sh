@@ -1,7 +1,9 @@
 #!/usr/bin/env bash
-# ctest's checks of train_gpt. Usage: check.sh PROGRAM learns|repeats|refuses|gpu
+# ctest's checks of train_gpt and train_lstm. Usage: check_language.sh PROGRAM learns|repeats|refuses|gpu
 set -euo pipefail
 program=$1
+name=$(basename "$program")
+if [[ $name == train_gpt ]]; then own=(--heads 2); else own=(--lr 0.02); fi
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
@@ -18,7 +20,7 @@ fail() {
 }
 
 train() {
-    "$program" --text "$work/text" --layers 2 --width 32 --heads 2 --context 24 --batch 8 --sample 40 "$@"
+    "$program" --text "$work/text" --layers 2 --width 32 "${own[@]}" --context 24 --batch 8 --sample 40 "$@"
 }
 
 losses() {
@@ -36,12 +38,13 @@ expect_refusal() {
     local words=$1
     shift
     ! train --device cpu --steps 1 "$@" >"$work/out" 2>&1 || fail "accepted $*"
-    grep -q "^train_gpt: .*$words" "$work/out" || fail "$* gave: $(cat "$work/out")"
+    grep -q "^$name: .*$words" "$work/out" || fail "$* gave: $(cat "$work/out")"
 }
 
 check_learns() {
     expect_learning --device cpu
     expect_learning --device cpu --dtype bf16 --dropout 0.1
+    expect_learning --device cpu --dtype f16
     # An untrained model draws every byte, control codes included.
     LC_ALL=C train --device cpu --steps 1 --sample 300 >"$work/out"
     ! LC_ALL=C grep -aq '[^[:print:][:blank:]]' "$work/out" || fail "the sample holds an unprintable byte"
@@ -50,6 +53,7 @@ check_learns() {
 check_repeats() {
     losses --device cpu --steps 5 --seed 7 >"$work/first"
     losses --device cpu --steps 5 --seed 7 | cmp - "$work/first" || fail "one seed gave two curves"
+    losses --device cpu --steps 5 --seed 7 --no-graph | cmp - "$work/first" || fail "the graph's curve is not the eager one"
     losses --device cpu --steps 5 --seed 8 >"$work/other"
     ! cmp -s "$work/first" "$work/other" || fail "two seeds gave one curve"
 }
@@ -67,8 +71,8 @@ check_refuses() {
     expect_refusal "whole number" --layers
     expect_refusal "above 0" --lr nan
     expect_refusal "below 1" --dropout=1
-    expect_refusal "f32 or bf16" --dtype f8
-    expect_refusal "does not divide" --heads 5
+    expect_refusal "f32, bf16 or f16" --dtype f8
+    [[ $name != train_gpt ]] || expect_refusal "does not divide" --heads 5
     expect_refusal "unknown option" --stpes 5
     expect_refusal "abacus" --device abacus
 }
@@ -85,6 +89,7 @@ check_gpu() {
     paste "$work/cpu" "$work/gpu" | awk '{ print } ($1 - $2) ^ 2 > 0.001 ^ 2 { bad = 1 } END { exit bad || NR != 20 }' ||
         fail "the GPU's f32 curve is not the CPU's"
     expect_learning --device cuda --dtype bf16
+    expect_learning --device cuda --dtype f16
 }
 
 "check_$2"

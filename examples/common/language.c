@@ -1,0 +1,235 @@
+#include "language.h"
+
+#include "progress.h"
+#include "step.h"
+#include "text.h"
+
+#include <inttypes.h>
+#include <locale.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const double TEMPERATURE = 0.8, WEIGHT_DECAY = 0.1, MAX_GRAD_NORM = 1;
+
+typedef struct {
+    nf_ctx *c;
+    language_options o;
+    const language_model *kind;
+    text text;
+    nf_module *model;
+    nf_optimizer *optimizer;
+    int32_t *windows; /* [batch, context + 1] */
+    nf_tensor *batch; /* the same on the device */
+    uint64_t random_state;
+} trainer;
+
+static int64_t smaller(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+/* The rate warms up, and then follows a cosine down to a tenth. */
+static nf_optimizer *new_optimizer(nf_ctx *c, const nf_module *model, const language_options *o) {
+    int64_t warm_up = smaller(100, o->steps / 10 + 1);
+    nf_schedule_opts schedule = {.size = sizeof schedule,
+                                 .decay = NF_DECAY_COSINE,
+                                 .warmup_steps = warm_up,
+                                 .decay_steps = o->steps > warm_up ? o->steps - warm_up : 1,
+                                 .decay_factor = 0.1};
+    nf_optimizer *optimizer = nf_adamw_new(c, 0.9, 0.95, 1e-8);
+    nf_optimizer_add_module(c, optimizer, model, NF_STATE_MATRICES, o->lr, WEIGHT_DECAY);
+    nf_optimizer_add_module(c, optimizer, model, NF_STATE_VECTORS, o->lr, 0);
+    nf_optimizer_set_schedule(c, optimizer, &schedule);
+    nf_optimizer_set_max_grad_norm(c, optimizer, MAX_GRAD_NORM);
+    if (o->dtype == NF_F16)
+        nf_optimizer_set_loss_scale(c, optimizer, 65536, 2000);
+    return optimizer;
+}
+
+static void upload_windows(const trainer *t) {
+    nf_write(t->c, t->batch, t->windows, (size_t)(t->o.batch * t->text.window) * sizeof *t->windows);
+}
+
+/* The mean loss of the batch's first count windows. */
+static nf_tensor *window_loss(const trainer *t, int64_t count) {
+    nf_ctx *c = t->c;
+    nf_scope scope = nf_scope_begin(c);
+    nf_tensor *windows = nf_slice(c, t->batch, 0, 0, count, 1);
+    nf_tensor *logits = t->kind->logits(c, t->model, nf_slice(c, windows, 1, 0, -1, 1));
+    return nf_scope_end(c, scope, nf_cross_entropy(c, logits, nf_slice(c, windows, 1, 1, t->text.window, 1), NULL));
+}
+
+static nf_tensor *train_step(void *user) {
+    const trainer *t = user;
+    return descend(t->c, t->optimizer, window_loss(t, t->o.batch));
+}
+
+static bool train(trainer *t) {
+    const language_options *o = &t->o;
+    training_step step = {.queue = train_step, .user = t, .no_graph = o->no_graph};
+    progress clock = progress_begin(o->steps, o->log_every, o->batch * o->context, "tokens");
+    bool ok = true;
+    for (int64_t number = 1; number <= o->steps && ok; number++) {
+        for (int64_t i = 0; i < o->batch; i++)
+            text_training_window(&t->text, &t->random_state, t->windows + i * t->text.window);
+        upload_windows(t);
+        ok = progress_update(&clock, t->c, number, step_run(t->c, &step));
+    }
+    if (ok)
+        progress_end(&clock);
+    step_free(&step);
+    return ok;
+}
+
+static bool evaluate(const trainer *t) {
+    /* A short run looks at fewer windows, so that this never takes longer than the training did. */
+    int64_t total = smaller(t->text.sections, (t->o.steps / 4 + 1) * t->o.batch);
+    double sum = 0;
+    for (int64_t first = 0; first < total; first += t->o.batch) {
+        int64_t count = smaller(t->o.batch, total - first);
+        for (int64_t i = 0; i < count; i++)
+            text_held_out_window(&t->text, (first + i) * t->text.sections / total, t->windows + i * t->text.window);
+        upload_windows(t);
+        double loss = 0;
+        nf_scope scope = nf_scope_begin(t->c);
+        nf_read_scalar(t->c, window_loss(t, count), &loss);
+        nf_scope_end(t->c, scope, NULL);
+        sum += loss * (double)count;
+    }
+    if (!healthy(t->c))
+        return false;
+    printf("held-out loss %.4f nats a byte, over %" PRId64 " bytes\n", sum / (double)total, total * t->o.context);
+    return true;
+}
+
+/* Draws the byte that follows the context bytes at the start of t->windows. */
+static int32_t draw_next_byte(trainer *t) {
+    nf_ctx *c = t->c;
+    int64_t context = t->o.context;
+    float chances[VOCABULARY] = {0};
+    nf_scope scope = nf_scope_begin(c);
+    nf_tensor *ids = nf_from_host(c, NF_I32, NF_DIMS(1, context), t->windows, (size_t)context * sizeof *t->windows);
+    nf_tensor *last = nf_cast(c, nf_slice(c, t->kind->logits(c, t->model, ids), 1, -1, context, 1), NF_F32);
+    nf_read(c, nf_softmax(c, nf_mul_scalar(c, last, 1 / TEMPERATURE), -1), chances, sizeof chances);
+    nf_scope_end(c, scope, NULL);
+
+    int32_t byte = 0;
+    for (double rest = random_fraction(&t->random_state); byte < VOCABULARY - 1 && rest >= chances[byte]; byte++)
+        rest -= chances[byte];
+    return byte;
+}
+
+/* Continues a held-out window, of which nothing is printed. */
+static bool print_sample(trainer *t) {
+    size_t size = (size_t)t->o.sample;
+    char *sample = malloc(size);
+    if (!sample)
+        return complain("out of memory");
+    text_held_out_window(&t->text, 0, t->windows);
+    for (size_t i = 0; i < size && nf_check(t->c) == NF_OK; i++) {
+        t->windows[t->o.context] = draw_next_byte(t);
+        sample[i] = (char)t->windows[t->o.context];
+        memmove(t->windows, t->windows + 1, (size_t)t->o.context * sizeof *t->windows);
+    }
+    bool ok = healthy(t->c);
+    if (ok) {
+        puts("\nsample:");
+        print_safely(sample, size);
+        putchar('\n');
+    }
+    free(sample);
+    return ok;
+}
+
+static void print_plan(const trainer *t) {
+    const language_options *o = &t->o;
+    print_device(t->c, o->dtype);
+    printf("text:   %" PRId64 " bytes, %" PRId64 " of them held out\n", t->text.size,
+           t->text.sections * t->text.window);
+    printf("model:  %" PRId64 " layers, width %" PRId64, o->layers, o->width);
+    if (t->kind->has_heads)
+        printf(", %" PRId64 " heads", o->heads);
+    printf(", context %" PRId64 ", %" PRId64 " parameters; batch %" PRId64 "\n", o->context,
+           nf_module_numel(t->c, t->model, NF_STATE_PARAMS), o->batch);
+}
+
+static bool run(trainer *t) {
+    nf_ctx *c = t->c;
+    if (!text_load(&t->text, t->o.text, t->o.context))
+        return false;
+    t->random_state = (uint64_t)t->o.seed;
+    nf_seed(c, (uint64_t)t->o.seed);
+    t->windows = calloc((size_t)(t->o.batch * t->text.window), sizeof *t->windows);
+    if (!t->windows)
+        return complain("out of memory: try a smaller --batch or --context");
+    t->batch = nf_full(c, NF_I32, NF_DIMS(t->o.batch, t->text.window), 0);
+    t->model = t->kind->build(c, &t->o);
+    t->optimizer = new_optimizer(c, t->model, &t->o);
+    if (!healthy(c))
+        return false;
+    print_plan(t);
+
+    nf_set_autocast(c, t->o.dtype == NF_F32 ? 0 : t->o.dtype);
+    if (!train(t))
+        return false;
+    nf_module_set_training(t->model, 0);
+    nf_set_grad_enabled(c, 0);
+    return evaluate(t) && (t->o.sample == 0 || print_sample(t));
+}
+
+static void parse_options(language_options *o, int argc, char **argv, const language_model *kind) {
+    *o = (language_options){.device = "auto", .seed = 1, .sample = 400};
+    const cli_option options[] = {
+        {"--text", "the file to learn", "required", .word = &o->text},
+        {"--device", "auto, cpu, cuda or cuda:N", "auto", .word = &o->device},
+        {"--dtype", "f32, or bf16 or f16 for mixed precision", "bf16 / f32", .dtype = &o->dtype},
+        {"--steps", "optimizer steps", "1500 / 600", .integer = &o->steps, 1, INT32_MAX},
+        {"--batch", "sequences a step", "64 / 16", .integer = &o->batch, 1, 1 << 20},
+        {"--context", "bytes a sequence", "256 / 64", .integer = &o->context, 1, 1 << 20},
+        {"--dropout", "from 0 to below 1", "0", .fraction = &o->dropout},
+        {"--lr", "peak learning rate", kind->default_lr, .positive = &o->lr},
+        {"--seed", "for weights, batches and the sample", "1", .integer = &o->seed, 0, INT64_MAX},
+        {"--log-every", "steps between progress lines", "a twentieth of the steps", .integer = &o->log_every, 1,
+         INT32_MAX},
+        {"--sample", "bytes to generate; 0 for none", "400", .integer = &o->sample, 0, 1 << 20},
+        {"--no-graph", "queue each step's ops one by one", NULL, .given = &o->no_graph},
+        {"--layers", "the model's depth", kind->default_layers, .integer = &o->layers, 1, 1024},
+        {"--width", "features a position", kind->default_width, .integer = &o->width, 1, 1 << 16},
+        {"--heads", "attention heads; must divide width", "by width", .integer = &o->heads, 1, 1 << 16},
+    };
+    cli_parse(argc, argv, kind->summary, options, sizeof options / sizeof *options - !kind->has_heads);
+}
+
+static bool complete_options(language_options *o, const language_model *kind, bool gpu) {
+    set_default(&o->steps, gpu ? 1500 : 600);
+    set_default(&o->batch, gpu ? 64 : 16);
+    set_default(&o->context, gpu ? 256 : 64);
+    if (!o->dtype)
+        o->dtype = gpu ? NF_BF16 : NF_F32;
+    return kind->complete(o, gpu);
+}
+
+int language_main(int argc, char **argv, const language_model *kind) {
+    setlocale(LC_CTYPE, "");
+    trainer t = {.kind = kind};
+    parse_options(&t.o, argc, argv, kind);
+    if (!t.o.text) {
+        complain("name a text to learn with --text FILE; --help lists the options");
+        return EXIT_USAGE;
+    }
+
+    t.c = nf_ctx_new(t.o.device);
+    int exit_code = EXIT_FAILURE;
+    if (healthy(t.c)) {
+        if (!complete_options(&t.o, kind, on_gpu(t.c)))
+            exit_code = EXIT_USAGE;
+        else if (run(&t))
+            exit_code = EXIT_SUCCESS;
+    }
+    nf_optimizer_free(t.optimizer);
+    nf_module_free(t.model);
+    text_free(&t.text);
+    free(t.windows);
+    nf_ctx_free(t.c);
+    return exit_code;
+}
