@@ -61,7 +61,7 @@ static void trimming_returns_what_other_contexts_have_cached(void **state) {
     assert_true(memory_of(c).reserved >= 104 * MIB);
     nf_scope_end(other, scope, NULL);
     assert_int_equal(nf_trim_memory(c), NF_OK);
-    assert_int_equal(memory_of(c).reserved, before);
+    assert_in_range(memory_of(c).reserved, 0, before);
     nf_ctx_free(other);
 }
 

@@ -7,6 +7,11 @@
 
 enum { STEPS = 10000, WARM_STEPS = 2000, LARGEST_EVERY = 500 };
 
+/* A real cuBLASLt loads a kernel when a shape first needs it, so there every shape must come during the warm steps. */
+#ifndef SHAPE_PERIOD
+#define SHAPE_PERIOD (on_gpu() ? WARM_STEPS : STEPS)
+#endif
+
 /* On a GPU the largest step holds some GiB, beside which the pool's granules and cuBLASLt's workspace are small. */
 static int64_t most_rows(void) {
     return on_gpu() ? 1 << 16 : 1 << 5;
@@ -46,7 +51,7 @@ static void ten_thousand_steps_leave_memory_flat(void **state) {
     size_t warm_host = 0;
     uint64_t most_reserved = 0;
     for (int step = 0; step < STEPS; step++) {
-        take_step(c, optimizer, parameters, rows_of(step));
+        take_step(c, optimizer, parameters, rows_of(step % SHAPE_PERIOD));
         if (step == WARM_STEPS) {
             assert_ok(c);
             warm = memory_of(c);

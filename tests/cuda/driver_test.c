@@ -25,10 +25,21 @@ static void auto_computes_on_the_cpu(void **state) {
     nf_ctx_free(c);
 }
 
+/* The toolkit's stub stands in for the driver, under the one name that a deployed machine has. */
+static void the_driver_is_found_by_its_versioned_name(void **state) {
+    (void)state;
+    if (!getenv("NF_TEST_STUB_DRIVER"))
+        skip();
+    nf_ctx *c = nf_ctx_new("cuda");
+    assert_non_null(strstr(nf_error_message(c), "the toolkit's stub"));
+    nf_ctx_free(c);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(cuda_says_why_it_is_unavailable),
         cmocka_unit_test(auto_computes_on_the_cpu),
+        cmocka_unit_test(the_driver_is_found_by_its_versioned_name),
     };
     setenv("CUDA_VISIBLE_DEVICES", "", 1);
     return cmocka_run_group_tests(tests, NULL, NULL) != 0;
