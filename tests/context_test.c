@@ -99,11 +99,6 @@ static void clean_up_works_after_an_error(void **state) {
     assert_int_equal(nf_set_autocast(c, 0), 0);
 }
 
-/* AddressSanitizer would otherwise end the program at a request that cannot be met. */
-const char *__asan_default_options(void) {
-    return "allocator_may_return_null=1";
-}
-
 static void too_much_memory_is_an_error_to_recover_from(void **state) {
     nf_ctx *c = *state;
     assert_error(c, nf_full(c, NF_U8, NF_DIMS(1LL << 50), 0), NF_ERR_MEMORY, "");

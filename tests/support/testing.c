@@ -11,6 +11,11 @@
 
 static const char *device_under_test = "cpu";
 
+/* AddressSanitizer would otherwise end the program at a request that cannot be met. */
+__attribute__((weak)) const char *__asan_default_options(void) {
+    return "allocator_may_return_null=1";
+}
+
 void require_gpu(void) {
     if (nf_cuda_device_count() > 0)
         return;
