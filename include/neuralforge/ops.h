@@ -147,6 +147,23 @@ NF_API nf_tensor *nf_gelu(nf_ctx *c, nf_tensor *x, nf_gelu_form form);
 NF_API nf_tensor *nf_swiglu(nf_ctx *c, nf_tensor *gate, nf_tensor *up);
 NF_API nf_tensor *nf_geglu(nf_ctx *c, nf_tensor *gate, nf_tensor *up, nf_gelu_form form);
 
+/* ---- Rotary position embedding ---- */
+
+/* Pair i is elements 2i and 2i + 1, as in GPT-J. Without it, they are i and i + rotary_dim / 2, as in Llama. */
+enum { NF_ROPE_INTERLEAVED = 1 };
+
+typedef struct nf_rope_opts {
+    uint32_t size, flags;   /* size is sizeof(nf_rope_opts) */
+    int64_t rotary_dim;     /* the leading elements that turn: even, and at most 8192; 0 means all */
+    double base;            /* pair i has the frequency base^(-2i / rotary_dim); 0 means 10000 */
+    nf_tensor *frequencies; /* in place of base: finite NF_F32 or NF_F64 [rotary_dim / 2], which need no gradient */
+} nf_rope_opts;
+
+/* Turns each pair of x's last axis, whose length is even, by its position times its frequency, in one kernel. positions
+ * is NF_I32 or NF_I64, and broadcasts to x's other axes: for [batch, heads, length, d] it is [length] or
+ * [batch, 1, length]. opts is nullable. */
+NF_API nf_tensor *nf_rope(nf_ctx *c, nf_tensor *x, nf_tensor *positions, const nf_rope_opts *opts);
+
 /* ---- Reductions. Pass NF_DIMS(...) or NF_ALL_AXES; an empty list of axes is an error. ---- */
 
 enum { NF_KEEP_DIMS = 1 };
@@ -167,6 +184,13 @@ NF_API nf_tensor *nf_softmax(nf_ctx *c, nf_tensor *x, int axis);
 
 /* As torch.matmul, for floats: leading axes broadcast, and an operand of rank 1 is a vector. */
 NF_API nf_tensor *nf_matmul(nf_ctx *c, nf_tensor *a, nf_tensor *b);
+
+/* The sum of the products of two vectors of one length, floats or integers, in their dtype. */
+NF_API nf_tensor *nf_dot(nf_ctx *c, nf_tensor *a, nf_tensor *b);
+
+/* As torch.einsum, for count >= 1 float operands: "bij,bjk->bik", "ii", "...d,d". The result may share an operand's
+ * memory, so it is read-only. */
+NF_API nf_tensor *nf_einsum(nf_ctx *c, const char *equation, nf_tensor *const *operands, int count);
 
 /* x is [..., in], weight is [out, in], and bias (nullable) is [out]. */
 NF_API nf_tensor *nf_linear(nf_ctx *c, nf_tensor *x, nf_tensor *weight, nf_tensor *bias);

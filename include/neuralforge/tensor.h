@@ -28,6 +28,18 @@ NF_API nf_status nf_read(nf_ctx *c, nf_tensor *t, void *dst, size_t bytes);
 /* Reads a tensor of one element, of any dtype. */
 NF_API nf_status nf_read_scalar(nf_ctx *c, nf_tensor *t, double *value);
 
+typedef struct nf_format_opts {
+    uint32_t size;     /* sizeof(nf_format_opts) */
+    int32_t precision; /* digits after the point, up to 17; 0 means 4 */
+    int64_t threshold; /* a tensor of more elements is abridged; 0 means 1000 */
+    int64_t edge;      /* the items that an abridged axis keeps at each end; 0 means 3 */
+} nf_format_opts;
+
+/* Writes t's elements, dtype, shape and device as text, in the manner of snprintf: at most capacity bytes, the last of
+ * them 0. Returns the length of the whole text, or -1 on failure. buffer may be NULL if capacity is 0. Waits as nf_read
+ * does. opts is nullable. */
+NF_API int64_t nf_format(nf_ctx *c, nf_tensor *t, char *buffer, size_t capacity, const nf_format_opts *opts);
+
 /* Overwrites t from the host, by the rules of nf_assign. */
 NF_API nf_status nf_write(nf_ctx *c, nf_tensor *t, const void *src, size_t bytes);
 

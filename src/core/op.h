@@ -53,6 +53,11 @@ typedef union {
         double p, q;      /* the same two */
         const void *rule; /* of the op's gradients; static, and unread by backends */
     } pointwise;
+    struct {
+        double base;
+        int pairs;
+        bool interleaved, inverse;
+    } rope;
     int64_t corner[NF_MAX_DIMS]; /* where a padded tensor's own elements start */
     struct {
         unsigned axes; /* bit i is axis i */

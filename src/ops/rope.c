@@ -1,0 +1,64 @@
+/* Rotary position embedding. */
+#include "ops/common.h"
+
+#include <math.h>
+
+enum { MAX_ROTARY_DIM = 8192 }; /* a kernel keeps the frequencies in shared memory */
+
+static bool plan_rope(nf_ctx *c, nfi_plan *plan) {
+    const nfi_view *x = plan->in[0];
+    plan->out[0] = nfi_view_dense_like(x, plan->dtype);
+    return nfi_require(c, nfi_view_broadcast(plan->in[1], x->dims, x->ndim - 1), NF_ERR_SHAPE,
+                       "rope: the positions are %s, but with x of %s they must broadcast to %s", NFI_SHAPE(plan->in[1]),
+                       NFI_SHAPE(x), nfi_format_dims(x->dims, x->ndim - 1).text);
+}
+
+static void rope_derivative(nf_ctx *c, nfi_gradients *g) {
+    nfi_request request = {.op = NFI_OP_ROPE,
+                           .in = {g->dout[0], g->in[1], g->in[2]},
+                           .attrs = *g->attrs,
+                           .plan = plan_rope,
+                           .into = {g->into[0]}};
+    request.attrs.rope.inverse = true;
+    g->din[0] = nfi_apply(c, &request);
+}
+
+static bool check_frequencies(nf_ctx *c, const nf_rope_opts *o, int64_t pairs) {
+    const nf_tensor *t = o->frequencies;
+    if (!t)
+        return nfi_check_range(c, "rope", "base", o->base, 0, INFINITY);
+    return nfi_check_tensor(c, "rope", "frequencies", t) &&
+           nfi_check_dtype(c, "rope", "frequencies", t->view.dtype, 1U << NF_F32 | 1U << NF_F64) &&
+           nfi_check_vector(c, "rope", "frequencies", &t->view, pairs) &&
+           nfi_require(c, o->base == 0, NF_ERR_ARGUMENT, "rope: both a base, %g, and frequencies are set; give one",
+                       o->base) &&
+           nfi_require(c, !t->origin || !c->grad_enabled, NF_ERR_AUTOGRAD,
+                       "rope: the frequencies need gradients, which it does not compute; use nf_detach");
+}
+
+nf_tensor *nf_rope(nf_ctx *c, nf_tensor *x, nf_tensor *positions, const nf_rope_opts *opts) {
+    const char *op = "rope";
+    nf_rope_opts o;
+    if (!nfi_check_tensor(c, op, "x", x) || !nfi_check_dtype(c, op, "x", x->view.dtype, NFI_FLOATS) ||
+        !nfi_check_tensor(c, op, "positions", positions) ||
+        !nfi_check_dtype(c, op, "positions", positions->view.dtype, NFI_INDICES) ||
+        !nfi_read_options(c, op, opts, &o, sizeof o) || !nfi_check_flags(c, op, o.flags, NF_ROPE_INTERLEAVED))
+        return NULL;
+    const int64_t width = nfi_view_width(&x->view), turned = o.rotary_dim ? o.rotary_dim : width;
+    if (!nfi_require(c, width % 2 == 0, NF_ERR_SHAPE, "%s: x is %s, but needs a last axis of even length", op,
+                     NFI_SHAPE(&x->view)) ||
+        !nfi_require(c, turned >= 0 && turned % 2 == 0 && turned <= width && turned <= MAX_ROTARY_DIM, NF_ERR_ARGUMENT,
+                     "%s: cannot turn %" PRId64
+                     " elements of %s; rotary_dim must be even, within the last axis, and at "
+                     "most %d",
+                     op, turned, NFI_SHAPE(&x->view), MAX_ROTARY_DIM) ||
+        !check_frequencies(c, &o, turned / 2))
+        return NULL;
+    return nfi_apply(c, &(nfi_request){.op = NFI_OP_ROPE,
+                                       .in = {x, positions, o.frequencies},
+                                       .attrs.rope = {.base = o.base == 0 ? 10000 : o.base,
+                                                      .pairs = (int)(turned / 2),
+                                                      .interleaved = o.flags & NF_ROPE_INTERLEAVED},
+                                       .plan = plan_rope,
+                                       .derivative = rope_derivative});
+}
