@@ -10,28 +10,32 @@ import re
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from comparison import chart, report
 from comparison.results import OURS, OURS_MMA, PEERS, Results
-from comparison.server import ServerError
-from comparison.works import COPY, CPU_WORKS, SWEEP_WORKS, Work
+from comparison.server import Server, ServerError
+from comparison.works import COPY, CPU_WORKS, OPS_WORKS, SWEEP_WORKS, Work
 
 DEFAULT_PROGRAM = Path(__file__).resolve().parents[1] / "build/benchmarks/bench_kernels"
 SIDES = [*PEERS, "mma"]
+COMPILERS = 4
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument_group("rows (the reference list unless another is named)").add_argument
     add("--sweep", action="store_true", help="other sizes, to find cliffs")
+    add("--ops", action="store_true", help="pointwise ops and reductions in many layouts, against eager")
     add("--all", action="store_true", help="the reference list and the sweep")
     add("--cpu", action="store_true", help="our CPU backend against PyTorch's")
     add("--work", action="append", metavar="NAME", help="any name that bench_kernels takes; may be repeated")
     add("--only", default="", metavar="REGEX", help="keep the rows whose names match")
     add = parser.add_argument_group("measuring").add_argument
     add("--peers", metavar="LIST", help=f"some of: {', '.join(SIDES)} (our mma.sync attention); a name's start will do")
-    add("--rounds", type=int, default=5, metavar="N", help="turns that each side takes at a row (5)")
+    add("--rounds", type=int, metavar="N", help="turns that each side takes at a row (5, or 2 with --ops)")
     add("--bench", type=Path, default=DEFAULT_PROGRAM, metavar="FILE", help="bench_kernels, if not under build/")
     add("--from", type=Path, dest="source", metavar="FILE", help="read --json's file instead; needs no GPU or PyTorch")
     add = parser.add_argument_group("output").add_argument
@@ -39,6 +43,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--chart", type=Path, metavar="FILE.svg", help="draw the ratios")
     add("--markdown", action="store_true", help="print Markdown tables")
     arguments = parser.parse_args()
+    if arguments.rounds is None:
+        arguments.rounds = 2 if arguments.ops else 5
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
     return arguments
@@ -57,7 +63,9 @@ def wanted_sides(listed: str | None) -> list[str]:
 def chosen_rows(arguments: argparse.Namespace) -> dict[str, str]:
     """Each work's name, with its suite."""
     if arguments.cpu:
-        rows = dict.fromkeys(arguments.work or CPU_WORKS, "cpu")
+        rows = dict.fromkeys(arguments.work or (OPS_WORKS if arguments.ops else CPU_WORKS), "cpu")
+    elif arguments.ops:
+        rows = dict.fromkeys(arguments.work or OPS_WORKS, "ops")
     elif arguments.work or arguments.sweep:
         rows = dict.fromkeys(arguments.work or SWEEP_WORKS, "sweep")
     else:
@@ -71,13 +79,24 @@ def chosen_rows(arguments: argparse.Namespace) -> dict[str, str]:
     return rows
 
 
+@contextlib.contextmanager
+def compiling_ahead(arguments: argparse.Namespace, names: list[str]) -> Iterator[None]:
+    """Other processes fill the kernel cache meanwhile."""
+    server = Server(arguments.bench, "cuda", {})
+    with ThreadPoolExecutor(COMPILERS) as pool:
+        for first in range(COMPILERS):
+            pool.submit(server.compile_kernels, names[first::COMPILERS])
+        yield
+
+
 def measure(arguments: argparse.Namespace) -> Results:
     arguments.bench = arguments.bench.resolve()
     if not arguments.bench.is_file():
         raise OSError(f"{arguments.bench} does not exist: build the project, or name the program with --bench")
     rows, wanted = chosen_rows(arguments), wanted_sides(arguments.peers)
     began = time.monotonic()
-    from comparison.session import Session  # imports PyTorch
+    with compiling_ahead(arguments, [name for name, suite in rows.items() if suite == "ops"]):
+        from comparison.session import Session  # imports PyTorch
 
     progress = sys.stderr if arguments.markdown else sys.stdout
     session = Session(arguments.bench, "cpu" if arguments.cpu else "cuda", wanted, arguments.rounds)

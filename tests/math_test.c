@@ -132,6 +132,8 @@ static void add_rope_cases(void) {
     item.dtypes = brief ? BF16 | F64 : 0;
     add_case(&item, "rope");
     item.settings = &partial;
+    item.in[0].dims[0] = 18; /* too large for the empty variant, in which 12 elements could not turn */
+    item.layouts = EVERY_LAYOUT;
     item.dtypes = brief ? F16 : 0;
     add_case(&item, "rope_partial");
 

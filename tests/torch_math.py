@@ -80,8 +80,10 @@ def unary_cases() -> Iterator[Row]:
     for name in ("sub", "rsub", "div", *COMPARISONS):
         yield scalar_case(f"{name}_scalar", getattr(torch, name), x, 1.5)
     yield scalar_case("rdiv_scalar", lambda x, value: value / x, x, 3)
-    for value in (0, 1, 2, 3, 0.5, -0.5, -1, -2, 1.5):
+    for value in (0, 1, 2, 3, 0.5, -1, -2):
         yield scalar_case("pow_scalar", torch.pow, x, value)
+    for value in (-0.5, 1.5):  # at -inf, PyTorch has NaN for just one of the power and its gradient
+        yield scalar_case("pow_scalar", torch.pow, vector([*FINITE, math.inf, math.nan]), value)
     for value in (0, 1, 0.5, -2):
         yield scalar_case("rpow_scalar", lambda x, value: torch.pow(value, x), x, value)
     yield from (scalar_case("pow_scalar", torch.pow, whole, value) for value in (2, 13))

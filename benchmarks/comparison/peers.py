@@ -8,6 +8,7 @@ import torch
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from .generic import generic_call
 from .results import FLASH, LINEAR_ALONE
 from .works import Work
 
@@ -25,7 +26,7 @@ class Problem:
 
 
 def peers_of(work: Work, device: str) -> list[str]:
-    if device == "cpu" or work.kind in ("copy", "matmul", "eager"):
+    if device == "cpu" or work.generic or work.kind in ("copy", "matmul", "eager"):
         return ["eager"]
     if work.kind == "attention":
         return ["cudnn", FLASH]
@@ -97,6 +98,8 @@ def problem_of(work: Work, peer: str, dtype: torch.dtype) -> Problem:
 
 def make_call(work: Work, peer: str, device: str) -> Call:
     """One run of the work, on inputs like those of bench_kernels."""
+    if work.generic:
+        return generic_call(work, device)
     dtype = torch.float32 if device == "cpu" or work.kind == "eager" else torch.bfloat16
     problem = problem_of(work, peer, dtype)
     inputs = [torch.randn(shape, dtype=dtype, device=device) for shape in problem.shapes]

@@ -35,6 +35,8 @@ GROUPS = (
     Group("mma.sync against flash-2, forward", r"attention fwd ", mean_ratio=0.85, forced_mma=True),
     Group("mma.sync against flash-2, both passes", r"attention fwd\+bwd ", mean_ratio=0.85, forced_mma=True),
     Group("Sweep", r"", suite="sweep", least_ratio=0.8),
+    Group("Pointwise ops", r"pointwise ", suite="ops", least_ratio=1 / 1.1),
+    Group("Reductions", r"reduce ", suite="ops", least_ratio=1 / 1.1),
     Group("CPU", r"", suite="cpu", least_ratio=0.5),
 )
 

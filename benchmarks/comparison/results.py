@@ -16,7 +16,7 @@ PEERS = ("eager", "compile", "cudnn", FLASH, "cublasLt fused", LINEAR_ALONE)
 @dataclass
 class Row:
     work: str
-    suite: str  # reference, sweep or cpu
+    suite: str  # reference, sweep, ops or cpu
     ms: dict[str, float] = field(default_factory=dict)
     errors: dict[str, str] = field(default_factory=dict)
     bytes: float = 0

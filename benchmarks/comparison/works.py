@@ -52,6 +52,38 @@ SWEEP_WORKS = [
     ),
 ]
 
+# Each is well beyond the L2 cache.
+OPS_WORKS = [
+    "pointwise add 8192x8192 ab,ab",
+    "pointwise exp 8192x8192 ab f32",
+    "pointwise tanh 8192x8192 ab",
+    "pointwise silu 8192x8192 ab",
+    "pointwise cast 8192x8192 ab",
+    "pointwise gt 8192x8192 ab,ab f32",
+    "pointwise where 16x2048x2048 abc,abc,bc",
+    "pointwise add 8192x8192 ab,b",
+    "pointwise div 8192x8192 ab,a",
+    "pointwise mul 65536x1001 ab,b",
+    "pointwise add 8192x8192 ab+1,ab f32",
+    "pointwise sigmoid 8192x8192 ab:2",
+    "pointwise copy 8192x8192 ba",
+    "pointwise add 8192x8192 ab,ba f32",
+    "pointwise copy 256x3136x64 acb",
+    "reduce sum 8192x8192 ab->",
+    "reduce sum 8192x8192 ab->a f32",
+    "reduce sum 8192x8192 ab->b",
+    "reduce sum 8192x8192 ba->a f32",
+    "reduce mean 64x1024x1024 abc->ac",
+    "reduce mean 256x64x3136 abc->b f32",
+    "reduce max 1048576x64 ab->a",
+    "reduce max 8192x8192 ab->b f32",
+    "reduce var 8192x8192 ab->",
+    "reduce var 65536x1024 ab->a",
+    "reduce var 64x1024x1024 abc->ac f32",
+    "reduce argmax 2048x50257 ab->a",
+    "reduce argmax 8192x8192 ab->b",
+]
+
 
 @dataclass(frozen=True)
 class Work:
@@ -62,6 +94,10 @@ class Work:
     @property
     def kind(self) -> str:
         return self.name.split()[0].removeprefix("add+")
+
+    @property
+    def generic(self) -> bool:
+        return self.kind in ("pointwise", "reduce")
 
     @property
     def sizes(self) -> list[int]:

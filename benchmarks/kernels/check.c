@@ -12,7 +12,9 @@ typedef struct {
 
 /* Ends at the last position, where ragged tiles are. An odd step lands on a different place in each tile. */
 static sampling sampling_of(const work *w, char letter) {
-    int64_t extent = w->extents[letter - 'a'], count = w->layout->samples[letter - 'a'];
+    if (letter == BROADCAST_AXIS)
+        return (sampling){0, 1};
+    int64_t extent = w->extents[letter - 'a'], count = w->layout.samples[letter - 'a'];
     int64_t step = count ? (extent / count) | 1 : 1;
     return (sampling){(extent - 1) % step, step};
 }
@@ -33,7 +35,7 @@ static nf_tensor *sample_in_f64(nf_ctx *cpu, const workload *load, nf_tensor *t,
 
 static nf_tensor *sparse_output_grad(const workload *load) {
     nf_ctx *c = load->c;
-    const char *shape = load->work.layout->output;
+    const char *shape = load->work.layout.output;
     nf_tensor *sparse = nf_mul_scalar(c, load->output_grad, 0);
     nf_assign(c, sample(c, &load->work, sparse, shape), sample(c, &load->work, load->output_grad, shape));
     return sparse;
@@ -75,7 +77,7 @@ static double error_between(nf_ctx *cpu, nf_tensor *actual, nf_tensor *expected)
     double *values = malloc(2 * bytes), error = NAN;
     if (values && nf_read(cpu, actual, values, bytes) == NF_OK &&
         nf_read(cpu, expected, values + count, bytes) == NF_OK)
-        error = worst_row_error(values, values + count, count, nf_dim(expected, -1));
+        error = worst_row_error(values, values + count, count, count > 1 ? nf_dim(expected, -1) : 1);
     free(values);
     return error;
 }
@@ -83,7 +85,9 @@ static double error_between(nf_ctx *cpu, nf_tensor *actual, nf_tensor *expected)
 static bool compare(nf_ctx *cpu, const workload *load, nf_tensor *actual, nf_tensor *expected, const char *shape,
                     const char *what, char problem[MAX_PROBLEM]) {
     double tolerance = load->work.dtype == NF_F32 ? 1e-4 : 2e-2; /* bf16 rounds by up to 4e-3, several times over */
-    double error = error_between(cpu, sample_in_f64(cpu, load, actual, shape), expected);
+    if (nf_tensor_dtype(actual) == NF_I64 || nf_tensor_dtype(actual) == NF_BOOL)
+        tolerance = 0;
+    double error = error_between(cpu, sample_in_f64(cpu, load, actual, shape), nf_cast(cpu, expected, NF_F64));
     nf_ctx *failed = nf_sync(load->c) != NF_OK ? load->c : nf_check(cpu) != NF_OK ? cpu : NULL;
     if (failed)
         snprintf(problem, MAX_PROBLEM, "%s", nf_error_message(failed));
@@ -103,18 +107,18 @@ bool workload_check(const workload *load, char problem[MAX_PROBLEM]) {
     nf_tensor *inputs[MAX_INPUTS] = {0};
     for (int i = 0; i < MAX_INPUTS; i++) {
         if (work_has_input(w, i))
-            inputs[i] = sample_in_f64(cpu, load, load->inputs[i], w->layout->inputs[i]);
+            inputs[i] = sample_in_f64(cpu, load, load->inputs[i], w->layout.inputs[i]);
         if (w->backward && work_needs_grad(w, i))
             inputs[i] = nf_param(cpu, inputs[i]);
     }
     nf_tensor *expected = work_forward(cpu, w, inputs, w->causal ? sampled_causal_mask(cpu, w) : NULL);
-    bool ok = compare(cpu, load, output, expected, w->layout->output, "the output", problem);
+    bool ok = compare(cpu, load, output, expected, w->layout.output, "the output", problem);
 
     if (w->backward) {
-        nf_backward(cpu, expected, sample_in_f64(cpu, load, load->output_grad, w->layout->output), 0);
+        nf_backward(cpu, expected, sample_in_f64(cpu, load, load->output_grad, w->layout.output), 0);
         for (int i = 0; ok && i < MAX_INPUTS; i++)
             if (work_needs_grad(w, i))
-                ok = compare(cpu, load, nf_grad(c, load->inputs[i]), nf_grad(cpu, inputs[i]), w->layout->inputs[i],
+                ok = compare(cpu, load, nf_grad(c, load->inputs[i]), nf_grad(cpu, inputs[i]), w->layout.inputs[i],
                              gradient_names[i], problem);
     }
     nf_scope_end(c, scope, NULL);

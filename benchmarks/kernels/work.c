@@ -1,4 +1,5 @@
 #include "work.h"
+#include "generic.h"
 
 #include <ctype.h>
 #include <math.h>
@@ -20,13 +21,18 @@ static const work_layout layouts[] = {
     [ATTENTION] = {{"abcd", "abed", "abed"}, "abcd", {1, 1, 48}, 2},
 };
 
-const char work_forms[] = "  copy N MiB\n"
-                          "  matmul N^3\n"
-                          "  eager add of N floats\n"
-                          "  gelu none|tanh ROWSxWIDTH\n"
-                          "  [add+]layernorm|rmsnorm fwd|fwd+bwd ROWSxWIDTH\n"
-                          "  linear+gelu [erf] [fwd+bwd] ROWSxINxOUT\n"
-                          "  attention fwd|fwd+bwd BATCHxHEADSxLENGTHxD [causal]\n";
+const char work_forms[] =
+    "  copy N MiB\n"
+    "  matmul N^3\n"
+    "  eager add of N floats\n"
+    "  gelu none|tanh ROWSxWIDTH\n"
+    "  [add+]layernorm|rmsnorm fwd|fwd+bwd ROWSxWIDTH\n"
+    "  linear+gelu [erf] [fwd+bwd] ROWSxINxOUT\n"
+    "  attention fwd|fwd+bwd BATCHxHEADSxLENGTHxD [causal]\n"
+    "  pointwise copy|cast|exp|sigmoid|tanh|silu|add|mul|div|gt|where A[xB[xC]] OPERAND,... [f32]\n"
+    "  reduce sum|mean|max|var|argmax A[xB[xC]] OPERAND->KEPT [f32]\n"
+    "An OPERAND lists its axes, from a to c, in their order in memory: ba is transposed, and b is broadcast.\n"
+    "It may end in +1 (one element off alignment) or :2 (every other element). The mask of `where` is last.\n";
 
 /* Each take_ function moves *rest past what it matches. */
 static bool take(const char **rest, const char *words) {
@@ -97,8 +103,12 @@ static bool take_work(const char **rest, work *w) {
 
 bool work_parse(work *w, const char *name, nf_dtype dtype) {
     *w = (work){.dtype = dtype};
-    bool ok = strlen(name) < MAX_NAME && take_work(&name, w) && !*name;
-    w->layout = &layouts[w->kind];
+    if (strlen(name) >= MAX_NAME)
+        return false;
+    if (strncmp(name, "pointwise ", strlen("pointwise ")) == 0 || strncmp(name, "reduce ", strlen("reduce ")) == 0)
+        return generic_parse(w, name);
+    bool ok = take_work(&name, w) && !*name;
+    w->layout = layouts[w->kind];
     return ok;
 }
 
@@ -109,7 +119,7 @@ static bool is_norm(const work *w) {
 bool work_has_input(const work *w, int input) {
     if (is_norm(w) && input == NORM_RESIDUAL)
         return w->residual;
-    return w->layout->inputs[input] && !(w->kind == RMS_NORM && input == NORM_BIAS);
+    return w->layout.inputs[input][0] && !(w->kind == RMS_NORM && input == NORM_BIAS);
 }
 
 /* The forward rows of norms and attention are those of training, which save statistics for backward. The residual's
@@ -121,6 +131,8 @@ bool work_needs_grad(const work *w, int input) {
 }
 
 double work_bytes(const work *w) {
+    if (w->kind == GENERIC)
+        return generic_bytes(w);
     if (w->kind != COPY && w->kind != GELU && !is_norm(w))
         return 0;
     int passes = 2 + (w->residual ? 2 : 0) + (w->backward ? 3 : 0);
@@ -136,7 +148,7 @@ double work_flops(const work *w) {
 
 double work_slice_for_cpu(work *w) {
     double scale = 1;
-    for (int i = 0; i < w->layout->batch_extents; i++) {
+    for (int i = 0; i < w->layout.batch_extents; i++) {
         double excess = fmax(1, fmax(work_bytes(w) / CPU_BYTES, work_flops(w) / CPU_FLOPS));
         double kept = ceil((double)w->extents[i] / excess);
         scale *= (double)w->extents[i] / kept;
@@ -163,6 +175,8 @@ nf_tensor *work_forward(nf_ctx *c, const work *w, nf_tensor *const *inputs, nf_t
         return residual ? nf_add_rms_norm(c, x, residual, weight, NORM_EPS, &sum) : nf_rms_norm(c, x, weight, NORM_EPS);
     case LINEAR_GELU:
         return nf_linear_gelu(c, x, weight, bias, w->form);
+    case GENERIC:
+        return generic_forward(c, w, inputs);
     case ATTENTION:
         break;
     }

@@ -5,24 +5,33 @@
 #include <neuralforge/neuralforge.h>
 #include <stdbool.h>
 
-enum { MAX_INPUTS = 4, MAX_EXTENTS = 5, MAX_NAME = 128 };
+enum { MAX_INPUTS = 4, MAX_EXTENTS = 5, MAX_NAME = 128, BROADCAST_AXIS = '1' };
 
-typedef enum { COPY, MATMUL, EAGER_ADD, GELU, LAYER_NORM, RMS_NORM, LINEAR_GELU, ATTENTION } work_kind;
+typedef enum { COPY, MATMUL, EAGER_ADD, GELU, LAYER_NORM, RMS_NORM, LINEAR_GELU, ATTENTION, GENERIC } work_kind;
 
-/* A work has up to five extents, named a to e. A tensor's shape is a string of those letters. */
+/* A work has up to five extents, named a to e. A tensor's shape is a string of those letters, with
+ * BROADCAST_AXIS for a length of 1. */
 typedef struct {
-    const char *inputs[MAX_INPUTS], *output;
+    char inputs[MAX_INPUTS][MAX_EXTENTS + 1], output[MAX_EXTENTS + 1];
     int samples[MAX_EXTENTS]; /* the positions along each extent that a check looks at; 0 for all */
     int batch_extents;        /* the cost is proportional to each of this many leading extents */
 } work_layout;
 
+/* How an input of a GENERIC work lies in memory. */
+typedef struct {
+    char order[MAX_EXTENTS + 1]; /* its extents, outermost first */
+    int offset, step;            /* in elements */
+} work_storage;
+
 typedef struct {
     work_kind kind;
-    const work_layout *layout;
+    work_layout layout;
     nf_dtype dtype;
     int64_t extents[MAX_EXTENTS];
     nf_gelu_form form;
     bool backward, causal, residual;
+    const struct generic_op *op; /* of a GENERIC work */
+    work_storage storage[MAX_INPUTS];
 } work;
 
 /* Returns false for a name of no known form. */

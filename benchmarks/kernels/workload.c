@@ -1,4 +1,5 @@
 #include "workload.h"
+#include "generic.h"
 
 #include <math.h>
 
@@ -18,10 +19,11 @@ void workload_open(workload *load, nf_ctx *c, const work *w) {
         /* Weights that keep the pre-activation in the range where GELU bends. */
         double std = w->kind == LINEAR_GELU && i == 1 ? 1 / sqrt((double)w->extents[1]) : 1;
         if (work_has_input(w, i))
-            load->inputs[i] = random_tensor(c, w, w->layout->inputs[i], std, work_needs_grad(w, i));
+            load->inputs[i] = w->kind == GENERIC ? generic_input(c, w, i)
+                                                 : random_tensor(c, w, w->layout.inputs[i], std, work_needs_grad(w, i));
     }
     if (w->backward)
-        load->output_grad = random_tensor(c, w, w->layout->output, 1, false);
+        load->output_grad = random_tensor(c, w, w->layout.output, 1, false);
 }
 
 void workload_close(workload *load) {
