@@ -15,6 +15,9 @@ enum {
     NFI_ALL = NFI_NUMBERS | 1 << NF_BOOL,
 };
 
+/* The dtypes of a pointwise op whose last input is a mask. Bit 0, which is no dtype's, marks it. */
+enum { NFI_MASKED = NFI_ALL | 1 };
+
 static inline bool nfi_dtype_in(nf_dtype dtype, unsigned set) {
     return dtype >= NF_F32 && dtype <= NF_BOOL && (set >> dtype & 1);
 }

@@ -13,9 +13,6 @@ enum { NFI_MAX_INPUTS = 9, NFI_MAX_OUTPUTS = 4, NFI_MAX_HEAD_SIZE = 256 };
 #define NFI_IN(index) (1u << (index))
 #define NFI_OUT(index) (1u << (NFI_MAX_INPUTS + (index)))
 
-/* The dtypes of a pointwise op whose last input is a mask. Bit 0, which is no dtype's, marks it. */
-enum { NFI_MASKED = NFI_ALL | 1 };
-
 typedef enum {
 #define NFI_POINTWISE(id, ...) NFI_OP_##id,
 #include "core/pointwise.def"

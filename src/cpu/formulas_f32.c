@@ -4,6 +4,8 @@
 #include "cpu/scalar_math.h"
 #include "cpu/simd.h"
 
+#include <stdbool.h>
+
 /* The power of two is applied in two halves, so that the result may overflow or be subnormal. */
 NFI_INLINE float full_exp(float x) {
     const float raised = x < -105 ? -105 : x, bounded = raised > 90 ? 90 : raised;
@@ -44,5 +46,6 @@ NFI_INLINE float full_log1p(float x) {
 
 #define T float
 #define T_DTYPE NF_F32
-#define APPLY NFI_VECTORISED void nfi_cpu_apply_f32
+#define LOOPS nfi_cpu_loops_f32
+#define LOOP_ATTRIBUTES NFI_VECTORISED
 #include "cpu/pointwise.inc"

@@ -3,5 +3,6 @@
 
 #define T double
 #define T_DTYPE NF_F64
-#define APPLY void nfi_cpu_apply_f64
+#define LOOPS nfi_cpu_loops_f64
+#define LOOP_ATTRIBUTES
 #include "cpu/pointwise.inc"

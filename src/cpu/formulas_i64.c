@@ -3,5 +3,6 @@
 
 #define T int64_t
 #define T_DTYPE NF_I64
-#define APPLY void nfi_cpu_apply_i64
+#define LOOPS nfi_cpu_loops_i64
+#define LOOP_ATTRIBUTES
 #include "cpu/pointwise.inc"

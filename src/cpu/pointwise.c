@@ -1,13 +1,12 @@
 /* Pointwise ops, a chunk at a time: load into the compute dtype, apply the formula, store. */
 #include "cpu/elements.h"
 #include "cpu/formulas.h"
+#include "cpu/ops.h"
 #include "cpu/parallel.h"
 
 void nfi_cpu_apply(const nfi_formula *formula, nf_dtype wide) {
-    if (wide == NF_I64)
-        nfi_cpu_apply_i64(formula);
-    else
-        NFI_FOR_FLOAT(nfi_cpu_apply, wide)(formula);
+    nfi_cpu_loop *const *loops = wide == NF_I64 ? nfi_cpu_loops_i64 : NFI_FOR_FLOAT(nfi_cpu_loops, wide);
+    loops[formula->op](formula->out, formula->in, formula->count, formula->p, formula->q);
 }
 
 typedef struct {
