@@ -123,7 +123,9 @@ def loss_cases(index: int) -> Iterator[Row]:
         if weight is None or pos_weight is None:
             return F.binary_cross_entropy_with_logits(x, t, reduction=how)
         terms = -weight * (pos_weight * t * F.logsigmoid(x) + (1 - t) * F.logsigmoid(-x))
-        own = F.binary_cross_entropy_with_logits(x, t, weight.detach(), pos_weight=pos_weight.detach(), reduction="none")
+        own = F.binary_cross_entropy_with_logits(
+            x, t, weight.detach(), pos_weight=pos_weight.detach(), reduction="none"
+        )
         torch.testing.assert_close(terms, own)
         return terms if how == "none" else getattr(terms, how)()
 
@@ -147,7 +149,9 @@ def shape_cases() -> Iterator[Row]:
         yield case("flip", lambda x, axes=axes: x.flip(axes), x, args=axes)
     for name, diagonal in itertools.product(("tril", "triu"), (-9, -1, 0, 2)):
         yield scalar_case(name, getattr(torch, name), x, diagonal)
-    for (mode, name), pads in itertools.product(enumerate(("constant", "reflect", "replicate")), ([2, 3, 0, 1], [3, -2])):
+    for (mode, name), pads in itertools.product(
+        enumerate(("constant", "reflect", "replicate")), ([2, 3, 0, 1], [3, -2])
+    ):
         value = 0 if mode else -1.5
         yield case("pad", lambda x, p=pads, m=name, v=value: F.pad(x, p, m, v), x, args=[mode, value, *pads])
 
