@@ -4,6 +4,8 @@
 //
 // STAGES   2 fetches the next queries into a second buffer, and 1 fetches them during the last product
 // DSCORES  whether the mask's gradient is stored
+// ORDERED  if defined, the result is repeatable: a kv head has p.dq_copies blocks, each of which takes several tiles
+//          of keys in turn and adds to a copy of the buffer that is its own, and the second kernel sums the copies
 #include "attention_mma.cuh"
 
 using Scores = Sums<QUERY_TILE, KEY_TILE>;
@@ -15,9 +17,20 @@ DEVICE int query_tiles(const Params &p) {
     return (int)(((u32)p.queries + QUERY_TILE - 1) / QUERY_TILE);
 }
 
+#ifdef ORDERED
+constexpr bool IN_ORDER = true;
+#else
+constexpr bool IN_ORDER = false;
+#endif
+
+DEVICE u32 dq_copies(const Params &p) {
+    return IN_ORDER ? p.dq_copies : 1;
+}
+
 // The buffer holds each tile of dq in the order of the threads' registers, so that a warp's additions are contiguous.
-DEVICE f32 *dq_sums_of_thread(const Params &p, i64 flat_tile) {
-    return p.dq_sums + flat_tile * (QUERY_TILE * HEAD) + threadIdx.x * ADD_WIDTH;
+// An element is therefore always added to by the same thread of a block, whose additions keep their order.
+DEVICE f32 *dq_sums_of_thread(const Params &p, i64 flat_tile, u32 copy) {
+    return p.dq_sums + (flat_tile * dq_copies(p) + copy) * (QUERY_TILE * HEAD) + threadIdx.x * ADD_WIDTH;
 }
 
 DEVICE int dq_sums_place(int m, int n, int i) {
@@ -103,33 +116,31 @@ DEVICE void differentiate(const Params &p, Visibility<int> visibility, Corner co
         store_dscores(p, gradients, corner);
 }
 
-DEVICE void add_dq(const Params &p, Corner corner, ScoreTile gradients, KeyTile k) {
+DEVICE void add_dq(const Params &p, Corner corner, u32 copy, ScoreTile gradients, KeyTile k) {
     QuerySums dq = {};
     multiply<ALONG_ROWS, DOWN_COLUMNS>(dq, gradients, k);
     const i64 flat_head = corner.head.batch * p.heads + corner.head.index;
-    f32 *sums = dq_sums_of_thread(p, flat_head * query_tiles(p) + (u32)corner.query / QUERY_TILE);
+    f32 *sums = dq_sums_of_thread(p, flat_head * query_tiles(p) + (u32)corner.query / QUERY_TILE, copy);
     dq.each([&](f32 &value, int m, int n, int i) {
         if (i % ADD_WIDTH == 0)
             add_to_global(sums + dq_sums_place(m, n, i), &value);
     });
 }
 
-extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1) attention_mma_backward(const Params p) {
+DEVICE void take_keys(const Params &p, Head kv_head, int first_key, u32 copy) {
     const KeyTile k = {shared_address(dynamic_shared())}, v = {k.end()};
     const ScoreTile weights = {v.end()}, gradients = {weights.end()};
 
-    const int queries = (int)p.queries, key_tiles = ((int)p.keys + KEY_TILE - 1) / KEY_TILE;
-    const Work work = work_of_block(p, p.kv_heads, key_tiles);
-    const Visibility<int> visibility(p, work.head.batch);
-    const int first_key = (key_tiles - 1 - (int)work.tile) * KEY_TILE; // the first keys are seen by the most queries
+    const int queries = (int)p.queries;
+    const Visibility<int> visibility(p, kv_head.batch);
     const int first_query = visibility.first_query(first_key) / QUERY_TILE * QUERY_TILE;
-    const u32 head_end = (work.head.index + 1) * p.group;
-    Corner corner = {{work.head.batch, work.head.index * p.group}, first_query, first_key};
+    const u32 head_end = (kv_head.index + 1) * p.group;
+    Corner corner = {{kv_head.batch, kv_head.index * p.group}, first_query, first_key};
 
     bool more = first_key < visibility.length && first_query < queries && p.group > 0;
     if (more) {
-        fetch_rows(p, k, p.k, work.head, first_key, visibility.length);
-        fetch_rows(p, v, p.v, work.head, first_key, visibility.length);
+        fetch_rows(p, k, p.k, kv_head, first_key, visibility.length);
+        fetch_rows(p, v, p.v, kv_head, first_key, visibility.length);
         QueryStage(gradients.end(), 0).fetch(p, corner, queries);
     }
     KeySums dk = {}, dv = {};
@@ -152,13 +163,13 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1) attention_mma_bac
         __syncthreads();
         // With two stages dq goes first, so that its additions drain during the other products.
         if constexpr (STAGES == 2)
-            add_dq(p, corner, gradients, k);
+            add_dq(p, corner, copy, gradients, k);
         multiply<DOWN_COLUMNS, DOWN_COLUMNS>(dv, weights, stage.d_o);
         multiply<DOWN_COLUMNS, DOWN_COLUMNS>(dk, gradients, stage.q);
         if constexpr (STAGES == 1) {
             __syncthreads();
             stage.fetch(p, next, more ? queries : 0);
-            add_dq(p, corner, gradients, k);
+            add_dq(p, corner, copy, gradients, k);
         }
         corner = next;
     }
@@ -166,8 +177,24 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1) attention_mma_bac
     dk.round_into(k, p.narrow_scale);
     dv.round_into(v, p.narrow_keep_scale);
     __syncthreads();
-    write_rows(p, k, p.dk, work.head, first_key, (int)p.keys);
-    write_rows(p, v, p.dv, work.head, first_key, (int)p.keys);
+    write_rows(p, k, p.dk, kv_head, first_key, (int)p.keys);
+    write_rows(p, v, p.dv, kv_head, first_key, (int)p.keys);
+}
+
+// The first keys are seen by the most queries, so they go first. In order, the tiles are dealt out back and forth,
+// which evens out the blocks' work under a causal mask.
+extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1) attention_mma_backward(const Params p) {
+    const int key_tiles = ((int)p.keys + KEY_TILE - 1) / KEY_TILE, blocks = IN_ORDER ? (int)p.dq_copies : key_tiles;
+    const Work work = work_of_block(p, p.kv_heads, blocks);
+    const int place = blocks - 1 - (int)work.tile;
+    if constexpr (IN_ORDER) {
+        for (int tile = place; tile < key_tiles; tile += 2 * (blocks - tile % blocks) - 1) {
+            take_keys(p, work.head, tile * KEY_TILE, place);
+            __syncthreads();
+        }
+    } else {
+        take_keys(p, work.head, place * KEY_TILE, 0);
+    }
 }
 #endif
 
@@ -175,13 +202,17 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1) attention_mma_bac
 extern "C" __global__ void __launch_bounds__(BLOCK_THREADS) attention_mma_round_dq(const Params p) {
     const QueryTile staging = {shared_address(dynamic_shared())};
     const u32 flat_head = blockIdx.x / query_tiles(p), tile = blockIdx.x % query_tiles(p);
-    const f32 *sums = dq_sums_of_thread(p, blockIdx.x);
 
-    QuerySums dq;
-    dq.each([&](f32 &value, int m, int n, int i) {
-        if (i % ADD_WIDTH == 0)
-            unpack(load_vec<ADD_WIDTH>(sums + dq_sums_place(m, n, i)), reinterpret_cast<f32(&)[ADD_WIDTH]>(value));
-    });
+    QuerySums dq = {};
+    for (u32 copy = 0; copy < dq_copies(p); copy++) {
+        const f32 *sums = dq_sums_of_thread(p, blockIdx.x, copy);
+        f32 part[ADD_WIDTH];
+        dq.each([&](f32 &value, int m, int n, int i) {
+            if (i % ADD_WIDTH == 0)
+                unpack(load_vec<ADD_WIDTH>(sums + dq_sums_place(m, n, i)), part);
+            value += part[i % ADD_WIDTH];
+        });
+    }
     dq.round_into(staging, p.narrow_scale);
     __syncthreads();
     write_rows(p, staging, p.dq, {flat_head / p.heads, flat_head % p.heads}, tile * QUERY_TILE, (int)p.queries);

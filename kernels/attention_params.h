@@ -24,6 +24,7 @@ typedef struct {
     unsigned drop_threshold;
     unsigned batches, heads, kv_heads, group;
     unsigned heads_together; /* how many heads' blocks are interleaved in the grid */
+    unsigned dq_copies;      /* of dq_sums, where the order of the additions is fixed */
     int head_size, causal, cache, fault_kind;
 } nfi_attention_params;
 

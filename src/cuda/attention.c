@@ -8,8 +8,15 @@ typedef struct {
     nf_status (*portable)(nfi_attention_plan *plan);
 } launchers;
 
+static const char *hopper_refusal(const nfi_call *call) {
+    const char *refusal = nfi_cuda_attention_hopper_refusal(call);
+    if (!refusal && call->deterministic && call->op == NFI_OP_ATTENTION_BACKWARD)
+        return "the context is deterministic, and the Hopper kernel adds up dq in no fixed order";
+    return refusal;
+}
+
 static nf_status launch_best(const nfi_call *call, launchers by_tier) {
-    const char *not_hopper = nfi_cuda_attention_hopper_refusal(call);
+    const char *not_hopper = hopper_refusal(call);
     if (!not_hopper)
         return by_tier.hopper(call);
     const char *not_mma = nfi_attention_mma_refusal(call);

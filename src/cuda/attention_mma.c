@@ -102,6 +102,31 @@ static tiling backward_tiling(const nfi_attention_plan *plan) {
     return backward_bytes(square, head, 1) <= room ? square : small;
 }
 
+/* How many blocks share a kv head's keys when the result must be repeatable. Each needs its own copy of dq, which costs
+ * about as much to clear and sum as a tile of keys does. The limit does not grow with the length, so that memory stays
+ * linear in it. */
+static int64_t ordered_blocks(const nfi_attention_plan *plan, int64_t key_tiles) {
+    const int64_t heads = nfi_max((int64_t)plan->params.batches * plan->params.kv_heads, 1);
+    const int64_t room = nfi_cuda_card_of(plan->call)->multiprocessors;
+    const int64_t most = nfi_min(key_tiles, nfi_max(2 * room / heads, 2));
+    int64_t best = 1, least_time = INT64_MAX;
+    for (int64_t blocks = 1; blocks <= most; blocks++) {
+        const int64_t time = nfi_ceil_div(heads * blocks, room) * (nfi_ceil_div(key_tiles, blocks) + 1);
+        if (time < least_time) {
+            least_time = time;
+            best = blocks;
+        }
+    }
+    return best;
+}
+
+static nfi_cuda_kernel backward_kernel(const nfi_attention_plan *plan, const char *entry, tiling tile, bool ordered) {
+    nfi_cuda_kernel kernel = tiled_kernel(plan, "attention_mma_backward.cu", entry, tile);
+    if (ordered)
+        nfi_cuda_define(&kernel, "ORDERED", 1);
+    return kernel;
+}
+
 nf_status nfi_attention_mma_backward(nfi_attention_plan *plan) {
     NFI_TRY(nfi_attention_prepare_backward(plan));
     NFI_TRY(align_qkv(plan));
@@ -111,20 +136,25 @@ nf_status nfi_attention_mma_backward(nfi_attention_plan *plan) {
     const int head = head_class(plan), threads = 32 * tile.warps;
     const int stages = backward_bytes(tile, head, 2) <= nfi_cuda_card_of(plan->call)->shared_bytes ? 2 : 1;
 
+    const int64_t key_tiles = nfi_ceil_div(plan->params.keys, tile.keys);
+    const bool ordered = plan->call->deterministic && key_tiles > 2; /* two terms have one sum in either order */
+    const int64_t copies = ordered ? ordered_blocks(plan, key_tiles) : 1;
+    const int64_t key_blocks =
+        ordered ? copies * plan->params.batches * plan->params.kv_heads : nfi_attention_key_blocks(plan, tile.keys);
+    plan->params.dq_copies = (unsigned)copies;
+
     const int64_t query_blocks = nfi_attention_query_blocks(plan, tile.queries);
-    const size_t sums_bytes = (size_t)query_blocks * tile.queries * head * sizeof(float);
+    const size_t sums_bytes = (size_t)query_blocks * copies * tile.queries * head * sizeof(float);
     plan->params.dq_sums = nfi_scratch_alloc(&plan->scratch, sums_bytes);
     if (!plan->params.dq_sums)
         return plan->call->error->status;
     if (sums_bytes > 0)
         NFI_TRY(nfi_cuda_zero(plan->call, plan->params.dq_sums, sums_bytes));
 
-    const char *file = "attention_mma_backward.cu";
-    nfi_cuda_kernel kernel = tiled_kernel(plan, file, "attention_mma_backward", tile);
+    nfi_cuda_kernel kernel = backward_kernel(plan, "attention_mma_backward", tile, ordered);
     nfi_cuda_define(&kernel, "STAGES", stages);
     nfi_cuda_define(&kernel, "DSCORES", plan->params.dscores != NULL);
-    NFI_TRY(nfi_attention_launch(plan, &kernel, nfi_attention_key_blocks(plan, tile.keys), threads,
-                                 backward_bytes(tile, head, stages)));
-    kernel = tiled_kernel(plan, file, "attention_mma_round_dq", tile);
+    NFI_TRY(nfi_attention_launch(plan, &kernel, key_blocks, threads, backward_bytes(tile, head, stages)));
+    kernel = backward_kernel(plan, "attention_mma_round_dq", tile, ordered);
     return nfi_attention_launch(plan, &kernel, query_blocks, threads, HALF_BYTES * tile.queries * head);
 }
