@@ -1,10 +1,11 @@
-# Headers, both libraries, a CMake package and neuralforge.pc. The installed tree can be moved as a whole.
+# Headers, both libraries, the command, a CMake package and neuralforge.pc. The installed tree can be moved as a whole.
 include(CMakePackageConfigHelpers)
 
 set(nf_package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/neuralforge)
 set(nf_pkgconfig_dir ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 
 install(TARGETS neuralforge neuralforge_static EXPORT neuralforge)
+install(TARGETS neuralforge_command)
 install(DIRECTORY include/neuralforge TYPE INCLUDE)
 install(FILES LICENSE TYPE DOC)
 

@@ -20,5 +20,6 @@
 #include "reductions.h"
 #include "tensor.h"
 #include "types.h"
+#include "verdict.h"
 
 #endif

@@ -1,6 +1,7 @@
 #include "cuda/cache.h"
 
 #include "base/log.h"
+#include "cuda/cache_folder.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -46,16 +47,20 @@ static entry_name name_of(const char *kind, nfi_cache_key key) {
     return name;
 }
 
-static void warn_once(const char *folder, const char *reason) {
+static void warn_once(const nfi_error *error) {
     static atomic_flag warned = ATOMIC_FLAG_INIT;
     if (!atomic_flag_test_and_set(&warned))
-        nfi_log(NF_LOG_WARN,
-                "kernels cannot be cached in %s (%s), so each process compiles them again; set NF_CACHE_DIR to a "
-                "private folder",
-                folder, reason);
+        nfi_log(NF_LOG_WARN, "%s", error->message);
 }
 
-static bool folder_path(char path[PATH_MAX]) {
+static void fail_folder(nfi_error *error, const char *folder, const char *reason) {
+    nfi_fail(error, NF_ERR_UNAVAILABLE,
+             "kernels cannot be cached in %s (%s), so each process compiles them again; set NF_CACHE_DIR to a private "
+             "folder",
+             folder, reason);
+}
+
+static bool folder_path(char path[PATH_MAX], nfi_error *error) {
     static const struct {
         const char *variable, *suffix;
         bool may_be_relative;
@@ -70,10 +75,10 @@ static bool folder_path(char path[PATH_MAX]) {
             continue;
         if (snprintf(path, PATH_MAX, "%s%s", root, places[i].suffix) < PATH_MAX)
             return true;
-        warn_once(places[i].variable, "the path is too long");
+        fail_folder(error, places[i].variable, "the path is too long");
         return false;
     }
-    warn_once("the home folder", "HOME is not set");
+    fail_folder(error, "the home folder", "HOME is not set");
     return false;
 }
 
@@ -89,26 +94,34 @@ static bool make_folders(char *path) {
 
 /* Entries are code that the GPU will run, so nobody else may be able to put one there. The check is of the open folder,
  * which cannot be swapped afterwards. */
-static int open_folder(char path[PATH_MAX]) {
-    if (!folder_path(path))
+int nfi_cache_open_folder(char path[PATH_MAX], nfi_error *error) {
+    if (!folder_path(path, error))
         return -1;
     const int flags = O_RDONLY | O_DIRECTORY | O_CLOEXEC;
     int folder = open(path, flags);
     if (folder < 0 && errno == ENOENT && make_folders(path))
         folder = open(path, flags);
     if (folder < 0) {
-        warn_once(path, strerror(errno));
+        fail_folder(error, path, strerror(errno));
         return -1;
     }
     struct stat status;
     if (fstat(folder, &status) != 0 || status.st_uid != geteuid())
-        warn_once(path, "another user owns it");
+        fail_folder(error, path, "another user owns it");
     else if (status.st_mode & (S_IWGRP | S_IWOTH))
-        warn_once(path, "other users can write to it");
+        fail_folder(error, path, "other users can write to it");
     else
         return folder;
     close(folder);
     return -1;
+}
+
+static int open_folder(char path[PATH_MAX]) {
+    nfi_error error = {0};
+    const int folder = nfi_cache_open_folder(path, &error);
+    if (folder < 0)
+        warn_once(&error);
+    return folder;
 }
 
 static bool read_all(int file, void *data, size_t size) {
@@ -149,7 +162,7 @@ static void *read_entry(int file, nfi_cache_key key, size_t *size) {
     return NULL;
 }
 
-void *nfi_cache_load(const char *kind, nfi_cache_key key, size_t *size) {
+static void *load(const char *kind, nfi_cache_key key, bool is_use, size_t *size) {
     char path[PATH_MAX];
     const int folder = open_folder(path);
     if (folder < 0)
@@ -160,10 +173,20 @@ void *nfi_cache_load(const char *kind, nfi_cache_key key, size_t *size) {
     if (file < 0)
         return NULL;
     void *data = read_entry(file, key, size);
+    if (data && is_use)
+        (void)futimens(file, NULL); /* many mounts keep no access times */
     close(file);
     if (!data)
         nfi_log(NF_LOG_INFO, "the cache entry %s/%s is damaged, and will be replaced", path, name.text);
     return data;
+}
+
+void *nfi_cache_load(const char *kind, nfi_cache_key key, size_t *size) {
+    return load(kind, key, true, size);
+}
+
+void *nfi_cache_peek(const char *kind, nfi_cache_key key, size_t *size) {
+    return load(kind, key, false, size);
 }
 
 bool nfi_cache_load_value(const char *kind, nfi_cache_key key, void *value, size_t size) {
@@ -204,7 +227,12 @@ void nfi_cache_store(const char *kind, nfi_cache_key key, const void *data, size
         return;
     const entry_name name = name_of(kind, key);
     const int failure = write_entry(folder, name.text, key, data, size);
+    if (nfi_cache_is_kernel(kind))
+        nfi_cache_evict(folder, name.text);
     close(folder);
-    if (failure)
-        warn_once(path, strerror(failure));
+    if (!failure)
+        return;
+    nfi_error error = {0};
+    fail_folder(&error, path, strerror(failure));
+    warn_once(&error);
 }

@@ -121,6 +121,16 @@ nf_status nfi_nvrtc_identify(nfi_nvrtc_identity *identity, nfi_error *error) {
                                           : nfi_fail(error, identify_error.status, "%s", identify_error.message);
 }
 
+const char *nfi_nvrtc_soname(void) {
+    pthread_once(&identified, identify);
+    return soname;
+}
+
+const char *nfi_nvrtc_path(void) {
+    pthread_once(&identified, identify);
+    return path;
+}
+
 int nfi_nvrtc_best_arch(const nfi_nvrtc_identity *identity, int arch) {
     int best = 0;
     for (int i = 0; i < identity->arch_count; i++)

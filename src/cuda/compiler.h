@@ -20,6 +20,10 @@ typedef struct {
  * there is neither, or if NF_NVRTC is bad. */
 nf_status nfi_nvrtc_identify(nfi_nvrtc_identity *identity, nfi_error *error);
 
+/* Its soname, and its path, which is empty when there is none. */
+const char *nfi_nvrtc_soname(void);
+const char *nfi_nvrtc_path(void);
+
 /* The newest architecture that it supports up to `arch`, or 0. */
 int nfi_nvrtc_best_arch(const nfi_nvrtc_identity *identity, int arch);
 

@@ -336,7 +336,9 @@ static cublasStatus_t multiply(const nfi_call *call, const plan *p, const nfi_ge
 
 nf_status nfi_cuda_gemm(const nfi_call *call, const nfi_gemm *gemm, bool *ran) {
     const nfi_cuda_queue *queue = nfi_cuda_queue_of(call);
-    *ran = false;
+    *ran = queue->rehearsal;
+    if (*ran)
+        return NF_OK;
     NFI_TRY(nfi_cuda_gemm_start(call));
     plan *p = queue->gemm ? plan_for(call, queue->gemm, gemm) : NULL;
     if (!p)

@@ -1,7 +1,5 @@
 #include "cuda/jit.h"
 
-#include "cuda/cache.h"
-
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -100,6 +98,7 @@ static void add_includes(nfi_nvrtc_job *job, const nfi_cuda_source *sources) {
 static nfi_cache_key key_of(const nfi_nvrtc_job *job, const nfi_nvrtc_identity *compiler) {
     nfi_cache_key key = {0};
     nfi_cache_key_add(&key, compiler, sizeof *compiler);
+    nfi_cache_key_add_text(&key, job->label);
     for (int i = 0; i < job->file_count; i++) {
         nfi_cache_key_add_text(&key, job->files[i]->name);
         nfi_cache_key_add_text(&key, job->files[i]->text);
@@ -109,19 +108,54 @@ static nfi_cache_key key_of(const nfi_nvrtc_job *job, const nfi_nvrtc_identity *
     return key;
 }
 
-static nf_status load_or_compile(const nfi_nvrtc_job *job, const nfi_nvrtc_identity *compiler, bool fresh,
+/* An entry is the code and then its label, by which it is listed. */
+static void store(const char *kind, nfi_cache_key key, const nfi_cuda_image *image, const char *label) {
+    char *entry = calloc(1, image->size + sizeof(nfi_cuda_label));
+    if (!entry)
+        return;
+    memcpy(entry, image->code, image->size);
+    snprintf(entry + image->size, sizeof(nfi_cuda_label), "%s", label);
+    nfi_cache_store(kind, key, entry, image->size + sizeof(nfi_cuda_label));
+    free(entry);
+}
+
+static bool load(const char *kind, nfi_cache_key key, nfi_cuda_image *image) {
+    size_t size = 0;
+    void *entry = nfi_cache_load(kind, key, &size);
+    if (!entry || size <= sizeof(nfi_cuda_label)) {
+        free(entry);
+        return false;
+    }
+    *image = (nfi_cuda_image){.code = entry, .size = size - sizeof(nfi_cuda_label)};
+    return true;
+}
+
+bool nfi_cuda_cached_label(const char *kind, nfi_cache_key key, nfi_cuda_label *label) {
+    size_t size = 0;
+    char *entry = nfi_cache_peek(kind, key, &size);
+    const bool found = entry && size > sizeof *label && entry[size - 1] == '\0';
+    if (found)
+        memcpy(label, entry + size - sizeof *label, sizeof *label);
+    free(entry);
+    return found;
+}
+
+typedef enum { LOAD_OR_COMPILE, ONLY_COMPILE, ONLY_LOAD } build_mode;
+
+static nf_status load_or_compile(const nfi_nvrtc_job *job, const nfi_nvrtc_identity *compiler, build_mode mode,
                                  nfi_cuda_image *image, nfi_error *error) {
     const char *kind = job->ptx ? "ptx" : "cubin";
     const nfi_cache_key key = key_of(job, compiler);
-    image->code = fresh ? NULL : nfi_cache_load(kind, key, &image->size);
-    if (image->code)
+    if (mode != ONLY_COMPILE && load(kind, key, image))
         return NF_OK;
+    if (mode == ONLY_LOAD)
+        return NF_ERR_UNAVAILABLE;
     NFI_TRY(nfi_nvrtc_compile(job, image, error));
-    nfi_cache_store(kind, key, image->code, image->size);
+    store(kind, key, image, job->label);
     return NF_OK;
 }
 
-nf_status nfi_cuda_build(const nfi_cuda_recipe *recipe, bool fresh, nfi_cuda_image *image, nfi_error *error) {
+static nf_status build(const nfi_cuda_recipe *recipe, build_mode mode, nfi_cuda_image *image, nfi_error *error) {
     const nfi_cuda_kernel *kernel = recipe->kernel;
     *image = (nfi_cuda_image){0};
     nfi_nvrtc_identity compiler;
@@ -141,8 +175,19 @@ nf_status nfi_cuda_build(const nfi_cuda_recipe *recipe, bool fresh, nfi_cuda_ima
     job.option_count = options.count;
     const nf_status status = options.out_of_memory
                                  ? nfi_fail(error, NF_ERR_MEMORY, "out of host memory while compiling %s", label.text)
-                                 : load_or_compile(&job, &compiler, fresh, image, error);
+                                 : load_or_compile(&job, &compiler, mode, image, error);
     for (int i = 0; i < options.count; i++)
         free(options.items[i]);
     return status;
+}
+
+nf_status nfi_cuda_build(const nfi_cuda_recipe *recipe, bool fresh, nfi_cuda_image *image, nfi_error *error) {
+    return build(recipe, fresh ? ONLY_COMPILE : LOAD_OR_COMPILE, image, error);
+}
+
+bool nfi_cuda_is_cached(const nfi_cuda_recipe *recipe) {
+    nfi_cuda_image image;
+    const bool cached = build(recipe, ONLY_LOAD, &image, NULL) == NF_OK;
+    nfi_cuda_image_free(&image);
+    return cached;
 }

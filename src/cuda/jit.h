@@ -2,6 +2,7 @@
 #ifndef NFI_CUDA_JIT_H
 #define NFI_CUDA_JIT_H
 
+#include "cuda/cache.h"
 #include "cuda/compiler.h"
 #include "cuda/launch.h"
 
@@ -27,5 +28,10 @@ nfi_cuda_label nfi_cuda_label_of(const nfi_cuda_kernel *kernel, nfi_cuda_target 
 /* Takes the code from the cache, or compiles and stores it. `fresh` replaces the entry without reading it. The image
  * must be freed even after a failure. */
 nf_status nfi_cuda_build(const nfi_cuda_recipe *recipe, bool fresh, nfi_cuda_image *image, nfi_error *error);
+
+bool nfi_cuda_is_cached(const nfi_cuda_recipe *recipe);
+
+/* What a cache entry holds the code of. False for one that is damaged or gone. */
+bool nfi_cuda_cached_label(const char *kind, nfi_cache_key key, nfi_cuda_label *label);
 
 #endif

@@ -196,7 +196,7 @@ nf_status nfi_cuda_resident(const nfi_call *call, const nfi_cuda_kernel *kernel,
 
 nf_status nfi_cuda_zero(const nfi_call *call, void *data, size_t bytes) {
     const nfi_cuda_queue *queue = nfi_cuda_queue_of(call);
-    if (bytes == 0)
+    if (bytes == 0 || queue->rehearsal)
         return NF_OK;
     return nfi_cuda_check(nfi_cuda_device_of(queue), cudaMemsetAsync(data, 0, bytes, nfi_cuda_stream_of(call)),
                           "zeroing memory", call->error);

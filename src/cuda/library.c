@@ -46,6 +46,17 @@ bool nfi_library_find(const char *soname, char path[PATH_MAX]) {
            found_in_toolkit("/usr/local/cuda", soname, path) || found_by_opening(soname, path);
 }
 
+static const char *setting(const char *variable) {
+    const char *value = secure_getenv(variable);
+    return value && *value ? value : "unset";
+}
+
+void nfi_library_places(char *text, size_t capacity) {
+    snprintf(text, capacity,
+             "LD_LIBRARY_PATH (%.300s), the system's folders, %s, CUDA_HOME (%.200s), /usr/local/cuda and ld.so.cache",
+             setting("LD_LIBRARY_PATH"), NFI_CUDA_LIBRARY_DIR, setting("CUDA_HOME"));
+}
+
 nf_status nfi_library_open(const char *path, const nfi_symbol *symbols, int count, nfi_error *error) {
     void *library = dlopen(path, RTLD_LAZY | RTLD_LOCAL);
     if (!library)

@@ -11,6 +11,9 @@
  * all without opening it; and failing those, wherever dlopen finds it. */
 bool nfi_library_find(const char *soname, char path[PATH_MAX]);
 
+/* Those places, in words. */
+void nfi_library_places(char *text, size_t capacity);
+
 typedef struct {
     const char *name;
     void **address;

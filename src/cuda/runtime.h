@@ -65,6 +65,7 @@ typedef struct nfi_cuda_queue {
 
     nfi_cuda_card card;
     nfi_cuda_target target;
+    bool rehearsal; /* there is no GPU behind it: launchers only have their kernels compiled (see cli/rehearsal.h) */
     nfi_cuda_queue_words *words;
     bool may_have_fault; /* a kernel was given the fault record since it was last seen clean */
     bool fault_reported;
@@ -124,6 +125,9 @@ void nfi_cuda_leave(const nfi_cuda_device *device, CUcontext previous);
 nf_status nfi_cuda_check(nfi_cuda_device *device, int result, const char *doing, nfi_error *error);
 
 /* target.c */
+
+/* The limits of a common card of the architecture that is named, as "sm_80" is with the prefix "sm_", or NULL. */
+const nfi_cuda_card *nfi_cuda_typical_card(const char *prefix, const char *name);
 
 /* What kernels are compiled for on this hardware, given NVRTC, NF_CUDA_ARCH and NF_KERNELS. */
 nf_status nfi_cuda_choose_target(const nfi_cuda_card *hardware, const nfi_nvrtc_identity *compiler, nfi_cuda_card *card,

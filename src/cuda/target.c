@@ -1,35 +1,51 @@
 /* Which architecture kernels are compiled for, and which class of them may run. */
 #include "base/integer.h"
 #include "core/dtype.h"
+#include "core/verdict.h"
 #include "cuda/runtime.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { NFI_OLDEST_ARCH = 60 };
 enum { TURING_ARCH = 75, AMPERE_ARCH = 80, HOPPER_ARCH = 90 };
 
-static const struct {
-    const char *name;
-    int arch, shared_bytes;
-} older_cards[] = {
-    {"compute_60", 60, 48 * 1024},  {"compute_70", 70, 96 * 1024}, {"compute_75", 75, 64 * 1024},
-    {"compute_80", 80, 163 * 1024}, {"compute_86", 86, 99 * 1024}, {"compute_89", 89, 99 * 1024},
+/* The most common card of each architecture. Only those before Hopper can be imitated. */
+static const nfi_cuda_card typical_cards[] = {
+    {.arch = 60, .multiprocessors = 56, .shared_bytes = 48 << 10, .l2_bytes = 4 << 20},
+    {.arch = 61, .multiprocessors = 28, .shared_bytes = 48 << 10, .l2_bytes = 3 << 20},
+    {.arch = 70, .multiprocessors = 80, .shared_bytes = 96 << 10, .l2_bytes = 6 << 20},
+    {.arch = 75, .multiprocessors = 40, .shared_bytes = 64 << 10, .l2_bytes = 4 << 20},
+    {.arch = 80, .multiprocessors = 108, .shared_bytes = 163 << 10, .l2_bytes = 40 << 20},
+    {.arch = 86, .multiprocessors = 82, .shared_bytes = 99 << 10, .l2_bytes = 6 << 20},
+    {.arch = 89, .multiprocessors = 128, .shared_bytes = 99 << 10, .l2_bytes = 72 << 20},
+    {.arch = 90, .multiprocessors = 132, .shared_bytes = 227 << 10, .l2_bytes = 50 << 20},
+    {.arch = 100, .multiprocessors = 148, .shared_bytes = 227 << 10, .l2_bytes = 126 << 20},
+    {.arch = 120, .multiprocessors = 170, .shared_bytes = 99 << 10, .l2_bytes = 96 << 20},
 };
 
-static nf_status imitate_card(const char *name, nfi_cuda_card *card, nfi_error *error) {
-    for (int i = 0; i < NFI_COUNT(older_cards); i++) {
-        if (strcmp(name, older_cards[i].name) != 0)
-            continue;
-        if (older_cards[i].arch > card->arch)
-            return nfi_fail(error, NF_ERR_ARGUMENT, "NF_CUDA_ARCH is %s, which is newer than this sm_%d card; unset it",
-                            name, card->arch);
-        card->arch = older_cards[i].arch;
-        card->shared_bytes = (int)nfi_min(card->shared_bytes, older_cards[i].shared_bytes);
-        return NF_OK;
+const nfi_cuda_card *nfi_cuda_typical_card(const char *prefix, const char *name) {
+    for (int i = 0; i < NFI_COUNT(typical_cards); i++) {
+        char own[32];
+        snprintf(own, sizeof own, "%s%d", prefix, typical_cards[i].arch);
+        if (strcmp(name, own) == 0)
+            return &typical_cards[i];
     }
-    return nfi_fail(error, NF_ERR_ARGUMENT,
-                    "NF_CUDA_ARCH is \"%s\"; use compute_N with an N of 60, 70, 75, 80, 86 or 89, or unset it", name);
+    return NULL;
+}
+
+static nf_status imitate_card(const char *name, nfi_cuda_card *card, nfi_error *error) {
+    const nfi_cuda_card *older = nfi_cuda_typical_card("compute_", name);
+    if (!older || older->arch >= HOPPER_ARCH)
+        return nfi_fail(error, NF_ERR_ARGUMENT,
+                        "NF_CUDA_ARCH is \"%s\"; use compute_N with an N of 60, 61, 70, 75, 80, 86 or 89, or unset it",
+                        name);
+    if (older->arch > card->arch)
+        return nfi_fail(error, NF_ERR_ARGUMENT, "NF_CUDA_ARCH is %s, which is newer than this sm_%d card; unset it",
+                        name, card->arch);
+    card->arch = older->arch;
+    card->shared_bytes = (int)nfi_min(card->shared_bytes, older->shared_bytes);
+    return NF_OK;
 }
 
 static nfi_cuda_tier tier_of(int arch) {

@@ -34,8 +34,15 @@ nf_add_test(cuda.process PROGRAM cuda_process_test GPU)
 nf_add_test(cuda.queue PROGRAM cuda_queue_test GPU ARGS cuda)
 
 nf_add_test(compile.entries PROGRAM cuda_compile_test ARGS entries LABELS compile)
-foreach(arch 75 80 86 89 90a 100 120)
-    nf_add_test(compile.sm_${arch} PROGRAM cuda_compile_test ARGS ${arch} LABELS compile TIMEOUT 1200)
+set(NF_COMPILE_ARCHS 90a CACHE STRING "The architectures for which tests compile every kernel, such as 75;80;90a")
+option(NF_COMPILE_TUNED "Compile further specialisations in the tests, and fail on spills in the tuned ones" OFF)
+foreach(arch IN LISTS NF_COMPILE_ARCHS)
+    set(arguments ${arch})
+    if(NOT NF_COMPILE_TUNED)
+        list(APPEND arguments brief)
+    endif()
+    nf_add_test(compile.sm_${arch} PROGRAM cuda_compile_test ARGS ${arguments} LABELS compile TIMEOUT 1200)
+    set_tests_properties(compile.sm_${arch} PROPERTIES COST 100) # the longest start first
 endforeach()
 
 # Each mock_*_test.c runs against the mock, so on any machine, and says nothing about a real GPU.

@@ -1,5 +1,8 @@
-/* `compile_test ARCH` compiles, for sm_ARCH, each line of the files in variants/ that applies, and `compile_test
- * entries` checks that every kernel has a line. A line is: file entry 75+|80+|90a tuned|plain NAME=VALUE... */
+/* `compile_test ARCH` compiles lines of the files in variants/ for sm_ARCH, and `compile_test entries` checks that every
+ * kernel has a line. A line is: file entry 75+|80+|90a tuned|plain NAME=VALUE...
+ *
+ * Each entry's first line that applies is always compiled. sm_90a takes every line and sm_80 every tuned one, and there
+ * a tuned line must not spill. `compile_test ARCH brief` keeps to the first lines, and lets them spill. */
 #include "cuda/jit.h"
 #include "support/testing.h"
 
@@ -8,7 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_VARIANTS = 512 };
+enum { MAX_VARIANTS = 512, TURING = 75, AMPERE = 80 };
 
 typedef struct {
     char line[1024]; /* which the strings below point into */
@@ -19,6 +22,7 @@ typedef struct {
 
 static variant variants[MAX_VARIANTS];
 static int variant_count;
+static bool brief;
 
 static bool is_either(const char *word, const char *first, const char *second) {
     return strcmp(word, first) == 0 || strcmp(word, second) == 0;
@@ -122,6 +126,10 @@ static bool warns(const char *log) {
     return false;
 }
 
+static bool is_tuned_for(const variant *v, nfi_cuda_target target) {
+    return v->tuned && !brief && (target.arch == AMPERE || target.specific);
+}
+
 static const char *fault_in(const char *log, const variant *v, nfi_cuda_target target) {
     char compiled[160];
     snprintf(compiled, sizeof compiled, "entry function '%s'", v->kernel.entry);
@@ -129,7 +137,7 @@ static const char *fault_in(const char *log, const variant *v, nfi_cuda_target t
         return "ptxas did not report this entry";
     if (warns(log))
         return "a warning";
-    if (!v->tuned || (target.arch != 80 && !target.specific))
+    if (!is_tuned_for(v, target))
         return NULL;
     if (spills(log))
         return "registers spill";
@@ -149,6 +157,21 @@ static bool compiles(const variant *v, nfi_cuda_target target) {
     return !fault;
 }
 
+/* Pascal and Volta run what Turing does, but for mma.sync. */
+static bool applies(const variant *v, nfi_cuda_target target) {
+    if (!strchr(v->archs, '+'))
+        return target.specific;
+    const bool as_turing = target.arch < TURING && !strstr(v->kernel.file, "mma");
+    return (as_turing ? TURING : target.arch) >= strtol(v->archs, NULL, 10);
+}
+
+static bool is_wanted(const variant *v, nfi_cuda_target target) {
+    bool first = true;
+    for (const variant *earlier = variants; earlier < v; earlier++)
+        first = first && (strcmp(earlier->kernel.entry, v->kernel.entry) != 0 || !applies(earlier, target));
+    return applies(v, target) && (first || is_tuned_for(v, target) || (target.specific && !brief));
+}
+
 static int compile_for(const char *name) {
     char *suffix = NULL;
     const int arch = (int)strtol(name, &suffix, 10);
@@ -165,7 +188,7 @@ static int compile_for(const char *name) {
     }
     int tried = 0, failures = 0;
     for (const variant *v = variants; v < variants + variant_count; v++)
-        if (strchr(v->archs, '+') ? arch >= strtol(v->archs, NULL, 10) : strcmp(v->archs, name) == 0) {
+        if (is_wanted(v, target)) {
             tried++;
             failures += !compiles(v, target);
         }
@@ -174,7 +197,8 @@ static int compile_for(const char *name) {
 }
 
 int main(int argc, char **argv) {
-    if (argc != 2 || !read_variants())
+    brief = argc == 3 && strcmp(argv[2], "brief") == 0;
+    if (argc != 2 + brief || !read_variants())
         return EXIT_FAILURE;
     return strcmp(argv[1], "entries") == 0 ? check_entries() : compile_for(argv[1]);
 }

@@ -28,6 +28,8 @@ cp -r "$here/consumer" "$work/source"
 cp "$here/../../examples/vector_add.c" "$work/source"
 cd "$work"
 
+[[ $("$prefix/bin/neuralforge" --version) == "neuralforge "* ]] || fail "the command did not run"
+
 exported=$(nm -D --defined-only "$libdir/libneuralforge.so" | awk '$2 != "A" { sub(/@.*/, "", $3); print $3 }' | sort)
 declared=$(sed -n 's/^NF_API [^(]*\b\(nf_[a-z0-9_]*\)(.*/\1/p' "$prefix"/include/neuralforge/*.h | sort)
 diff <(echo "$declared") <(echo "$exported") || fail "the exports (>) are not the headers' functions (<)"

@@ -1,0 +1,23 @@
+/* The subcommands of `neuralforge`. To add one, write its function in a file of this folder, declare it here, and give
+ * it a row in main.c. */
+#ifndef NFI_CLI_COMMANDS_H
+#define NFI_CLI_COMMANDS_H
+
+#include "base/error.h"
+
+enum { NFI_EXIT_USAGE = 2 };
+
+/* Each takes the arguments after its name, and returns the exit code. After NFI_EXIT_USAGE, main prints the usage. */
+int nfi_cli_doctor(int argc, char **argv);
+
+/* Only with NFI_WITH_CUDA. */
+int nfi_cli_cache_list(int argc, char **argv);
+int nfi_cli_cache_clear(int argc, char **argv);
+int nfi_cli_cache_warm(int argc, char **argv);
+
+/* Prints a line to stderr, and returns `code`. */
+int nfi_cli_fail(int code, const char *format, ...) NFI_PRINTF(2, 3);
+
+int nfi_cli_unknown_argument(const char *argument);
+
+#endif

@@ -1,0 +1,76 @@
+/* The neuralforge command: finds the subcommand, and prints the usage. */
+#include "cli/commands.h"
+
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#ifdef NFI_WITH_CUDA
+#define IF_CUDA(function) function
+#else
+#define IF_CUDA(function) NULL
+#endif
+
+typedef struct {
+    const char *name, *action; /* the second word, or NULL */
+    int (*run)(int argc, char **argv);
+    const char *arguments, *summary;
+} command;
+
+static const command commands[] = {
+    {"doctor", NULL, nfi_cli_doctor, " [--json] [--no-self-test]",
+     "Says whether each GPU can be used, and why not, and tests four kernels against the CPU."},
+    {"cache", "list", IF_CUDA(nfi_cli_cache_list), "", "Lists the compiled kernels, the least recently used first."},
+    {"cache", "clear", IF_CUDA(nfi_cli_cache_clear), "", "Removes the cache's entries, and no other file."},
+    {"cache", "warm", IF_CUDA(nfi_cli_cache_warm),
+     " [--arch sm_N] [--dtype bf16|f16|f32] [--width N] [--heads N] [--vocabulary N]",
+     "Compiles the kernels that train and run a transformer. With --arch it needs no GPU."},
+};
+
+static void describe(FILE *out, const command *c) {
+    fprintf(out, "  neuralforge %s%s%s%s\n      %s\n", c->name, c->action ? " " : "", c->action ? c->action : "",
+            c->arguments, c->summary);
+}
+
+/* Of one command, or with NULL of all. */
+static int usage(int code, const command *only) {
+    FILE *out = code == EXIT_SUCCESS ? stdout : stderr;
+    fputs("Usage:\n", out);
+    for (int i = 0; i < NFI_COUNT(commands); i++)
+        if (!only || only == &commands[i])
+            describe(out, &commands[i]);
+    if (!only)
+        fputs("  neuralforge --version\n", out);
+    return code;
+}
+
+static const command *find_command(int argc, char **argv) {
+    for (const command *c = commands; c < commands + NFI_COUNT(commands); c++)
+        if (argc > 1 && strcmp(argv[1], c->name) == 0 && (!c->action || (argc > 2 && strcmp(argv[2], c->action) == 0)))
+            return c;
+    return NULL;
+}
+
+static int dispatch(int argc, char **argv) {
+    const command *chosen = find_command(argc, argv);
+    for (int i = 1; i < argc; i++)
+        if (strcmp(argv[i], "--help") == 0 || strcmp(argv[i], "-h") == 0)
+            return usage(EXIT_SUCCESS, chosen);
+    if (argc == 2 && strcmp(argv[1], "--version") == 0) {
+        printf("neuralforge %s\n", nf_version());
+        return EXIT_SUCCESS;
+    }
+    if (!chosen)
+        return usage(NFI_EXIT_USAGE, NULL);
+    if (!chosen->run)
+        return nfi_cli_fail(EXIT_FAILURE, "%s needs a build with CUDA, and this one has none", chosen->name);
+    const int words = chosen->action ? 3 : 2;
+    const int code = chosen->run(argc - words, argv + words);
+    return code == NFI_EXIT_USAGE ? usage(code, chosen) : code;
+}
+
+int main(int argc, char **argv) {
+    const int code = dispatch(argc, argv);
+    return fflush(stdout) == 0 && !ferror(stdout) ? code : nfi_cli_fail(EXIT_FAILURE, "the output could not be written");
+}
