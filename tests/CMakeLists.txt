@@ -99,6 +99,10 @@ foreach(source IN LISTS test_sources)
     endif()
 endforeach()
 
+target_link_libraries(doctor_test PRIVATE nf_commands)
+nf_add_test(command.doctor PROGRAM neuralforge_command ARGS doctor --no-self-test)
+set_tests_properties(command.doctor PROPERTIES PASS_REGULAR_EXPRESSION "Verdict: ")
+
 # The kernels of older cards, forced. The tiers differ only in the half types, both of which the filter f16 matches.
 foreach(name attention linear_gelu)
     if(TARGET ${name}_test)

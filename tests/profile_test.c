@@ -123,6 +123,23 @@ static void a_long_run_stays_in_order_inside_its_range(void **state) {
     json_decref(trace);
 }
 
+static void a_graph_launch_is_one_entry(void **state) {
+    nf_ctx *c = *state;
+    nf_tensor *x = vector_of(c, NF_F32, VALUES(1, 2));
+    nf_profile *profile = started(c);
+    nf_capture_begin(c, 0);
+    nf_tensor *y = nf_add(c, nf_add(c, x, x), x);
+    nf_graph *graph = nf_capture_end(c);
+    for (int i = 0; i < 3; i++)
+        nf_graph_launch(c, graph);
+    assert_values(c, y, 3, 6);
+    nf_graph_free(graph);
+    json_t *trace = trace_of(c, profile);
+    assert_row(trace, "graph", "graph_launch", 3, 0);
+    assert_null(row_of(trace, "op", "add"));
+    json_decref(trace);
+}
+
 static void names_stay_text(void **state) {
     nf_ctx *c = *state;
     nf_profile *profile = started(c);
@@ -234,13 +251,10 @@ static void the_variable_profiles_an_unchanged_program(void **state) {
 
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
-        DEVICE_TEST(ops_copies_and_waits_are_counted),
-        DEVICE_TEST(a_long_run_stays_in_order_inside_its_range),
-        DEVICE_TEST(names_stay_text),
-        DEVICE_TEST(a_range_needs_both_ends_recorded),
-        DEVICE_TEST(threads_share_a_profile),
-        DEVICE_TEST(bad_arguments_are_named),
-        DEVICE_TEST(the_variable_profiles_an_unchanged_program),
+        DEVICE_TEST(ops_copies_and_waits_are_counted), DEVICE_TEST(a_long_run_stays_in_order_inside_its_range),
+        DEVICE_TEST(a_graph_launch_is_one_entry),      DEVICE_TEST(names_stay_text),
+        DEVICE_TEST(a_range_needs_both_ends_recorded), DEVICE_TEST(threads_share_a_profile),
+        DEVICE_TEST(bad_arguments_are_named),          DEVICE_TEST(the_variable_profiles_an_unchanged_program),
     };
     if (argc == 4)
         return run_unaware(argv[1]);

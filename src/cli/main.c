@@ -72,5 +72,6 @@ static int dispatch(int argc, char **argv) {
 
 int main(int argc, char **argv) {
     const int code = dispatch(argc, argv);
-    return fflush(stdout) == 0 && !ferror(stdout) ? code : nfi_cli_fail(EXIT_FAILURE, "the output could not be written");
+    return fflush(stdout) == 0 && !ferror(stdout) ? code
+                                                  : nfi_cli_fail(EXIT_FAILURE, "the output could not be written");
 }

@@ -1,6 +1,7 @@
 #include "cli/workload.h"
 
 #include <neuralforge/neuralforge.h>
+#include <stdbool.h>
 
 /* One block asks for the same kernels as many. */
 enum { TOKENS, POSITIONS, QKV, PROJECTION, UP, DOWN, HEAD, FIRST_NORM, SECOND_NORM, LAST_NORM, LAYERS };
@@ -18,8 +19,9 @@ static network make_network(nf_ctx *c, const nfi_workload *model, int64_t length
     network n = {.heads = model->heads};
     for (int i = 0; i < LAYERS; i++) {
         const bool norm = i >= FIRST_NORM;
-        n.weights[i] = nf_param(c, norm ? nf_full(c, NF_F32, NF_DIMS(width), 1)
-                                        : nf_normal(c, NF_F32, NF_DIMS(rows[i], i == DOWN ? 4 * width : width), 0, 0.02));
+        n.weights[i] =
+            nf_param(c, norm ? nf_full(c, NF_F32, NF_DIMS(width), 1)
+                             : nf_normal(c, NF_F32, NF_DIMS(rows[i], i == DOWN ? 4 * width : width), 0, 0.02));
         n.biases[i] = nf_param(c, nf_full(c, NF_F32, NF_DIMS(norm ? width : rows[i]), 0));
     }
     return n;
@@ -31,7 +33,8 @@ static nf_tensor *linear(nf_ctx *c, const network *n, int layer, nf_tensor *x) {
 
 static nf_tensor *self_attention(nf_ctx *c, const network *n, nf_tensor *x) {
     const int64_t batch = nf_dim(x, 0), length = nf_dim(x, 1);
-    nf_tensor *all = nf_transpose(c, nf_reshape(c, linear(c, n, QKV, x), NF_DIMS(batch, length, 3 * n->heads, -1)), 1, 2);
+    nf_tensor *all =
+        nf_transpose(c, nf_reshape(c, linear(c, n, QKV, x), NF_DIMS(batch, length, 3 * n->heads, -1)), 1, 2);
     nf_tensor *parts[3];
     for (int i = 0; i < 3; i++)
         parts[i] = nf_slice(c, all, 1, i * n->heads, (i + 1) * n->heads, 1);

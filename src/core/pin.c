@@ -58,7 +58,7 @@ static nf_status copy_in_turn(nfi_pin *pin, nfi_queue *queue, void *dst, const v
     const nfi_backend *backend = queue->device->backend;
     if (pin->busy)
         NFI_TRY(backend->event_wait(queue, pin->copied, error));
-    NFI_TRY(backend->copy_async(queue, dst, src, bytes, to_host, error));
+    NFI_TRY(nfi_queue_copy_async(queue, dst, src, bytes, to_host, error));
     if (backend->event_record(queue, pin->copied, error) != NF_OK)
         backend->sync(queue, error); /* nothing else could wait for the copy */
     pin->busy = true;

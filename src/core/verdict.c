@@ -63,7 +63,8 @@ static nf_verdict judge_libraries(const nfi_gpu_facts *f, char *text) {
         return say(text, NF_VERDICT_OLD_DRIVER,
                    "the NVIDIA driver is for CUDA %d.%d, and cannot load the %s of NVRTC %d.%d; update the driver, or "
                    "set NF_NVRTC to an older copy",
-                   NFI_VERSION_PARTS(f->driver_version), f->ptx ? "PTX" : "cubins", NFI_VERSION_PARTS(f->nvrtc_version));
+                   NFI_VERSION_PARTS(f->driver_version), f->ptx ? "PTX" : "cubins",
+                   NFI_VERSION_PARTS(f->nvrtc_version));
     if (!*f->cublas.path)
         return say_missing(f, text, &f->cublas, "multiplies matrices");
     return NF_VERDICT_READY;

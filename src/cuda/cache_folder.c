@@ -101,7 +101,8 @@ int64_t nfi_cache_limit(void) {
         return count << shift;
     static atomic_flag warned = ATOMIC_FLAG_INIT;
     if (!atomic_flag_test_and_set(&warned))
-        nfi_log(NF_LOG_WARN, "NF_CACHE_LIMIT is \"%.64s\", so the limit stays 1G; give a size such as 200M or 4G", text);
+        nfi_log(NF_LOG_WARN, "NF_CACHE_LIMIT is \"%.64s\", so the limit stays 1G; give a size such as 200M or 4G",
+                text);
     return DEFAULT_LIMIT;
 }
 

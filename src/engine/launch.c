@@ -2,7 +2,6 @@
 
 #include "core/check.h"
 #include "engine/capture.h"
-
 #include "profile/hooks.h"
 
 bool nfi_will_read(nf_ctx *c, const nf_tensor *t) {

@@ -31,6 +31,14 @@ nf_status nfi_track_upload(nfi_queue *queue, void *dst, const void *src, size_t 
     return status;
 }
 
+nf_status nfi_track_copy_async(nfi_queue *queue, void *dst, const void *src, size_t bytes, bool to_host,
+                               nfi_error *error) {
+    nfi_track_begin(queue->track, NFI_SPAN_COPY, to_host ? "device to pinned host" : "pinned host to device", bytes);
+    const nf_status status = queue->device->backend->copy_async(queue, dst, src, bytes, to_host, error);
+    nfi_track_end(queue->track);
+    return status;
+}
+
 static nf_status wait_for(nfi_queue *queue, const char *cause, nfi_error *error) {
     const int64_t began = nfi_profile_now();
     const nf_status status = queue->device->backend->sync(queue, error);

@@ -38,6 +38,8 @@ void nfi_track_pause(nfi_track *track, bool paused);
 nf_status nfi_track_run(const nfi_call *call);
 nf_status nfi_track_upload(nfi_queue *queue, void *dst, const void *src, size_t bytes, nfi_error *error);
 nf_status nfi_track_download(nfi_queue *queue, void *dst, const void *src, size_t bytes, nfi_error *error);
+nf_status nfi_track_copy_async(nfi_queue *queue, void *dst, const void *src, size_t bytes, bool to_host,
+                               nfi_error *error);
 nf_status nfi_track_sync(nfi_queue *queue, nfi_error *error);
 
 /* The backend's functions of these names, watched. */
@@ -52,6 +54,12 @@ static inline nf_status nfi_queue_upload(nfi_queue *queue, void *dst, const void
 static inline nf_status nfi_queue_download(nfi_queue *queue, void *dst, const void *src, size_t bytes,
                                            nfi_error *error) {
     return (queue->track ? nfi_track_download : queue->device->backend->download)(queue, dst, src, bytes, error);
+}
+
+static inline nf_status nfi_queue_copy_async(nfi_queue *queue, void *dst, const void *src, size_t bytes, bool to_host,
+                                             nfi_error *error) {
+    return (queue->track ? nfi_track_copy_async : queue->device->backend->copy_async)(queue, dst, src, bytes, to_host,
+                                                                                      error);
 }
 
 static inline nf_status nfi_queue_sync(nfi_queue *queue, nfi_error *error) {

@@ -1,5 +1,5 @@
-/* `compile_test ARCH` compiles lines of the files in variants/ for sm_ARCH, and `compile_test entries` checks that every
- * kernel has a line. A line is: file entry 75+|80+|90a tuned|plain NAME=VALUE...
+/* `compile_test ARCH` compiles lines of the files in variants/ for sm_ARCH, and `compile_test entries` checks that
+ * every kernel has a line. A line is: file entry 75+|80+|90a tuned|plain NAME=VALUE...
  *
  * Each entry's first line that applies is always compiled. sm_90a takes every line and sm_80 every tuned one, and there
  * a tuned line must not spill. `compile_test ARCH brief` keeps to the first lines, and lets them spill. */

@@ -36,6 +36,16 @@ MOCK(cudaDeviceGetAttribute)(int *value, enum cudaDeviceAttr attribute, int devi
     return cudaSuccess;
 }
 
+MOCK(cudaGetDeviceProperties)(struct cudaDeviceProp *card, int device) {
+    MAY_FAIL();
+    *card = (struct cudaDeviceProp){.name = "Mock",
+                                    .major = 9,
+                                    .multiProcessorCount = 4,
+                                    .sharedMemPerBlockOptin = 227 << 10,
+                                    .l2CacheSize = 50 << 20};
+    return cudaSuccess;
+}
+
 MOCK(cudaDeviceSynchronize)(void) {
     MAY_FAIL();
     mock_finish_copies();
