@@ -97,13 +97,13 @@ static int find_cards(request *r) {
     return EXIT_SUCCESS;
 }
 
-/* Launchers choose tiles by class of size. A rehearsal computes nothing, so it can afford to visit every class. */
+/* Launchers choose tiles by how a size fills the card. A rehearsal computes nothing, so it can afford many sizes. */
 static int rehearse(const nfi_cuda_card *card, const nfi_workload *model) {
     printf("compiling for sm_%d in %s\n", card->arch, nf_dtype_name(model->dtype));
     fflush(stdout);
     nf_ctx *c = nfi_rehearsal_new(card);
     for (int64_t length = 64; length <= LONGEST; length *= 2)
-        for (int64_t batch = 1; batch * length <= MOST_TOKENS; batch *= 2)
+        for (int64_t batch = 1; batch * length <= MOST_TOKENS; batch += 1 + batch / 4)
             nfi_run_workload(c, model, batch, length);
     const int code = nf_check(c) == NF_OK ? EXIT_SUCCESS : nfi_cli_fail(EXIT_FAILURE, "%s", nf_error_message(c));
     nf_ctx_free(c);
