@@ -136,6 +136,8 @@ nfi_self_test nfi_run_self_test(const char *device, int index, int64_t length) {
     test.peak_bytes = memory.peak;
     test.cpu_ms = mean_ms(cpu, w, on_cpu, CPU_RUNS);
     test.difference = compare(cpu, w->run(c, on_device), w->run(cpu, on_cpu), &test.error);
+    if (nf_fallback_count(c, NF_FALLBACK_KERNEL) > 0)
+        nfi_fail(&test.error, NF_ERR_BACKEND, "a simpler kernel stood in for the tuned one; NF_LOG=warn says why");
     finish_context(c, &test.error);
     finish_context(cpu, &test.error);
     test.passed = test.error.status == NF_OK && test.difference <= TOLERANCE;

@@ -4,6 +4,7 @@
 #include "cli/workload.h"
 #include "cuda/cache_folder.h"
 #include "cuda/mock/mock.h"
+#include "cuda/runtime.h"
 
 #include <cuda_runtime_api.h>
 #include <fcntl.h>
@@ -43,9 +44,14 @@ static bool printed(const char *words) {
     return strstr(text, words) != NULL;
 }
 
+/* The mock's own card is far smaller than the one that --arch stands for. */
+static bool as_typical_card;
+
 /* Through the real backend, in shapes that warming does not visit. */
 static void train(const void *dtype, child_report *report) {
     const nfi_workload model = {*(const nf_dtype *)dtype, 128, 2, 256};
+    if (as_typical_card)
+        nfi_cuda_device_get(0, NULL)->hardware.multiprocessors = 132;
     nf_ctx *c = nf_ctx_new("cuda");
     nfi_run_workload(c, &model, 3, 192);
     if (nfi_run_workload(c, &model, 12, 320) != NF_OK)
@@ -64,17 +70,19 @@ static void warming_for_an_architecture_needs_no_gpu(void **state) {
     const child_report report = COMMAND(cache_warm, "--arch", "sm_90", "--dtype", "bf16", SMALL_MODEL);
     assert_int_equal(report.result, EXIT_SUCCESS);
     assert_int_equal(report.loaded, 0);
+    as_typical_card = true;
     assert_warm(NF_BF16);
     assert_true(run_child(train, &(nf_dtype){NF_F16}).compiled > 0);
     assert_int_equal(COMMAND(cache_warm, "--arch", "90", "--dtype", "bf16", SMALL_MODEL).result, EXIT_SUCCESS);
     assert_true(printed(": 0 kernels compiled"));
     assert_int_equal(COMMAND(cache_list, NULL).result, EXIT_SUCCESS);
-    assert_true(printed("KiB  adamw_update(") && !printed("damaged"));
+    assert_true(printed("KiB  cross_entropy(") && !printed("damaged"));
 }
 
 static void warming_finds_the_card(void **state) {
     (void)state;
     assert_int_equal(COMMAND(cache_warm, SMALL_MODEL).result, EXIT_SUCCESS);
+    as_typical_card = false;
     assert_warm(NF_F16);
     assert_warm(NF_F32);
 }

@@ -5,7 +5,7 @@
 #include "core/verdict.h"
 
 #include <inttypes.h>
-#include <neuralforge/device.h>
+#include <neuralforge/neuralforge.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -105,7 +105,11 @@ static int rehearse(const nfi_cuda_card *card, const nfi_workload *model) {
     for (int64_t length = 64; length <= LONGEST; length *= 2)
         for (int64_t batch = 1; batch * length <= MOST_TOKENS; batch += 1 + batch / 4)
             nfi_run_workload(c, model, batch, length);
-    const int code = nf_check(c) == NF_OK ? EXIT_SUCCESS : nfi_cli_fail(EXIT_FAILURE, "%s", nf_error_message(c));
+    int code = EXIT_SUCCESS;
+    if (nf_check(c) != NF_OK)
+        code = nfi_cli_fail(EXIT_FAILURE, "%s", nf_error_message(c));
+    else if (nf_fallback_count(c, NF_FALLBACK_KERNEL) > 0)
+        code = nfi_cli_fail(EXIT_FAILURE, "a tuned kernel could not be built; NF_LOG=warn says why");
     nf_ctx_free(c);
     return code;
 }
