@@ -256,6 +256,17 @@ static nf_status run_planned(const attempt *a, const char **refusal) {
     return NF_OK;
 }
 
+nf_status nfi_cudnn_start(const nfi_call *call) {
+    nfi_cuda_queue *queue = nfi_cuda_queue_of(call);
+    const nfi_cudnn_library *cudnn = nfi_cudnn_open();
+    if (!cudnn || queue->cudnn)
+        return NF_OK;
+    queue->cudnn = take_idle(queue->base.device);
+    if (!queue->cudnn)
+        queue->cudnn = state_new(cudnn, queue->base.device);
+    return queue->cudnn ? NF_OK : nfi_fail(call->error, NF_ERR_MEMORY, "out of host memory while starting cuDNN");
+}
+
 nf_status nfi_cudnn_convolve(nfi_scratch *scratch, const nfi_conv_operands *given, const char **refusal) {
     const nfi_call *call = scratch->call;
     nfi_cuda_queue *queue = nfi_cuda_queue_of(call);
@@ -263,14 +274,9 @@ nf_status nfi_cudnn_convolve(nfi_scratch *scratch, const nfi_conv_operands *give
     *refusal = "cuDNN is not in use";
     if (!a.cudnn)
         return NF_OK;
-    if (!queue->cudnn)
-        queue->cudnn = take_idle(queue->base.device);
-    if (!queue->cudnn)
-        queue->cudnn = state_new(a.cudnn, queue->base.device);
+    NFI_TRY(nfi_cudnn_start(call));
     a.state = queue->cudnn;
-    if (!a.state)
-        return nfi_fail(call->error, NF_ERR_MEMORY, "out of host memory while starting cuDNN");
-    if (a.state->status)
+    if (!a.state || a.state->status)
         return NF_OK;
     const nfi_cudnn_pass *const by_result[] = {[NFI_CONV_X] = &a.cudnn->backward_data,
                                                [NFI_CONV_WEIGHT] = &a.cudnn->backward_filter,

@@ -9,6 +9,9 @@
  * to the reason, which has static storage. */
 nf_status nfi_cudnn_convolve(nfi_scratch *scratch, const nfi_conv_operands *given, const char **refusal);
 
+/* Makes the queue's handle if cuDNN is in use, which the first convolution does by itself. */
+nf_status nfi_cudnn_start(const nfi_call *call);
+
 /* For a queue whose work is done. */
 void nfi_cudnn_release(nfi_cuda_queue *queue);
 

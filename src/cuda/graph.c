@@ -1,5 +1,6 @@
 /* Turning a list of calls into one CUDA graph. They are captured on a stream of their own, because other threads may
  * free memory or record events on the queue's stream at any time. */
+#include "cuda/cudnn.h"
 #include "cuda/gemm.h"
 #include "cuda/linear_gelu.h"
 #include "cuda/runtime.h"
@@ -16,11 +17,13 @@ bool nfi_cuda_capturing(const nfi_call *call) {
 }
 
 /* A vendor library may wait for the device while it starts, which would break the capture. */
-static nf_status start_libraries(nfi_call *const *calls, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        if (calls[i]->op == NFI_OP_MATMUL ||
-            (calls[i]->op == NFI_OP_LINEAR_GELU && nfi_cuda_linear_gelu_needs_cublaslt(calls[i])))
-            NFI_TRY(nfi_cuda_gemm_start(calls[i]));
+static nf_status start_libraries(const nfi_call *call) {
+    const nfi_op op = call->op;
+    const bool convolves = op == NFI_OP_CONV || op == NFI_OP_CONV_TRANSPOSE || op == NFI_OP_CONV_WEIGHT_GRAD;
+    if (convolves)
+        NFI_TRY(nfi_cudnn_start(call));
+    if (convolves || op == NFI_OP_MATMUL || (op == NFI_OP_LINEAR_GELU && nfi_cuda_linear_gelu_needs_cublaslt(call)))
+        return nfi_cuda_gemm_start(call);
     return NF_OK;
 }
 
@@ -46,7 +49,8 @@ static bool graphs_overlap_launches(void) {
 static nf_status build(nfi_cuda_queue *queue, nfi_call *const *calls, size_t count, cuda_graph *graph,
                        nfi_error *error) {
     nfi_cuda_device *device = nfi_cuda_device_of(queue);
-    NFI_TRY(start_libraries(calls, count));
+    for (size_t i = 0; i < count; i++)
+        NFI_TRY(start_libraries(calls[i]));
     cudaStream_t stream = NULL;
     NFI_TRY(
         nfi_cuda_check(device, cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream", error));
