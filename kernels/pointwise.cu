@@ -4,6 +4,7 @@
 #include "axes.cuh"
 #include "fault.cuh"
 #include "operand.cuh"
+#include "overlap.cuh"
 #include "pointwise_params.h"
 #include "scalar_math.cuh"
 
@@ -73,31 +74,31 @@ template <int N> struct Item {
         c.load(params.data[3], offsets[3], params.steps[3]);
     }
 
-    __device__ void store(const nfi_pointwise_params &params, bool zeros) const {
+    __device__ void store(const nfi_pointwise_params &params) const {
         const T p = convert<T>(params.p), q = convert<T>(params.q);
         T results[N];
 #pragma unroll
         for (int i = 0; i < N; i++)
             results[i] = formula::apply(a[i], b[i], c[i], p, q);
         const Vec<OUT, N> packed = pack<OUT>(results);
-        store_global<N>(static_cast<OUT *>(params.data[0]) + out, zeros ? Vec<OUT, N>{} : packed);
+        store_global<N>(static_cast<OUT *>(params.data[0]) + out, packed);
     }
 };
 
 #ifdef ENTRY_pointwise
-DEVICE void finish_tail(const nfi_pointwise_params &params, bool zeros) {
+DEVICE void finish_tail(const nfi_pointwise_params &params) {
     INDEX offsets[NFI_AXES_OPERANDS];
 #pragma unroll
     for (int i = 0; i < NFI_AXES_OPERANDS; i++)
         offsets[i] = (params.nest.items * VEC + threadIdx.x) * params.steps[i];
     Item<1> item;
     item.load(params, offsets);
-    item.store(params, zeros);
+    item.store(params);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) pointwise(const nfi_pointwise_params params) {
-    const bool faulted = fault_pending(params.fault);
-    if (faulted && !params.zero_on_fault)
+    follow_previous_kernel();
+    if (fault_pending(params.fault))
         return;
     const INDEX first = (INDEX)blockIdx.x * (THREADS * UNROLL) + threadIdx.x, count = params.nest.items;
     Item<VEC> items[UNROLL];
@@ -112,9 +113,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) pointwise(const nfi_pointw
 #pragma unroll
     for (int u = 0; u < UNROLL; u++)
         if (first + u * THREADS < count)
-            items[u].store(params, faulted);
+            items[u].store(params);
     if (RANK == 1 && VEC > 1 && blockIdx.x == 0 && threadIdx.x < params.tail)
-        finish_tail(params, faulted);
+        finish_tail(params);
 }
 #endif
 
@@ -194,8 +195,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) pointwise_tiles(const nfi_
     __shared__ IN_A shared_a[staged_elements<TileA>];
     __shared__ IN_B shared_b[staged_elements<TileB>];
     __shared__ IN_C shared_c[staged_elements<TileC>];
-    const bool faulted = fault_pending(params.fault);
-    if (faulted && !params.zero_on_fault)
+    follow_previous_kernel();
+    if (fault_pending(params.fault))
         return;
     INDEX corners[NFI_AXES_OPERANDS];
     locate<RANK>(params.nest, (INDEX)blockIdx.x, corners);
@@ -223,7 +224,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) pointwise_tiles(const nfi_
         TileB::load_staged(items[i].b, shared_b, at);
         TileC::load_staged(items[i].c, shared_c, at);
         items[i].out = corners[0] + at.row * (INDEX)params.row_steps[0] + at.column * (INDEX)params.steps[0];
-        items[i].store(params, faulted);
+        items[i].store(params);
     });
 }
 #endif

@@ -13,7 +13,6 @@ typedef struct {
     long long steps[NFI_AXES_OPERANDS]; /* between the elements of an item */
     double p, q;
     const void *fault; /* NULL with no guard */
-    int zero_on_fault;
     int tail; /* with one axis: the elements after the last whole item */
     nfi_axes nest;
 

@@ -120,7 +120,7 @@ typedef enum {
     NFI_FAULT_SEQUENCE_LENGTH,
     NFI_FAULT_KV_LENGTH
 } nfi_fault_kind;
-typedef enum { NFI_GUARD_NONE, NFI_GUARD_SKIP, NFI_GUARD_ZERO /* writes zeros instead */ } nfi_guard;
+typedef enum { NFI_GUARD_NONE, NFI_GUARD_SKIP } nfi_guard;
 
 /* Words a fault, as NF_ERR_INDEX. limit is the number of rows, slices, classes or keys. */
 nf_status nfi_fail_fault(nfi_error *error, nfi_fault_kind kind, int64_t value, int64_t limit);

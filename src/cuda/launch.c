@@ -4,7 +4,6 @@
 #include "base/log.h"
 #include "cuda/cache.h"
 #include "cuda/function.h"
-#include "cuda/knob.h"
 #include "profile/hooks.h"
 
 #include <inttypes.h>
@@ -113,7 +112,7 @@ static CUresult launch(const nfi_call *call, nfi_cuda_function *function, nfi_cu
     if (grid.blocks < 0 || grid.blocks > INT32_MAX)
         return CUDA_ERROR_INVALID_VALUE;
     void *arguments[] = {(void *)params};
-    grid.starts_early = grid.starts_early && nfi_cuda_card_of(call)->overlaps_launches && nfi_knob("PDL", 1);
+    grid.starts_early = grid.starts_early && nfi_cuda_card_of(call)->overlaps_launches;
     if (grid.cluster <= 1 && !grid.starts_early)
         return nfi_cuda_driver.cuLaunchKernel(function->handle, (unsigned)grid.blocks, 1, 1, (unsigned)grid.threads, 1,
                                               1, (unsigned)grid.shared_bytes, nfi_cuda_stream_of(call), arguments,

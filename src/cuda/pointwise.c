@@ -142,6 +142,7 @@ static nf_status make_plan(const nfi_call *call, const nfi_view *const *views, i
     nfi_cuda_define_text(&kernel, "INDEX", nfi_loop_is_small(&layout.loop, layout.count) ? "u32" : "u64");
     nfi_cuda_define(&kernel, "RANK", layout.loop.ndim);
     nfi_cuda_define(&kernel, "VEC", layout.vec);
+    plan->grid.starts_early = true;
     nfi_cuda_define(&kernel, "THREADS", plan->grid.threads);
     plan->function = nfi_cuda_function_get(call, &kernel);
     return plan->function ? NF_OK : call->error->status;
@@ -192,6 +193,5 @@ nf_status nfi_cuda_pointwise(const nfi_call *call) {
     params->p = call->attrs.scalars.p;
     params->q = call->attrs.scalars.q;
     params->fault = call->guard == NFI_GUARD_NONE ? NULL : nfi_cuda_fault_flag(call);
-    params->zero_on_fault = call->guard == NFI_GUARD_ZERO;
     return nfi_cuda_launch_function(call, plan->function, plan->grid, params);
 }
