@@ -3,7 +3,7 @@
 set -euo pipefail
 program=$1
 name=$(basename "$program")
-if [[ $name == train_gpt ]]; then own=(--heads 2); else own=(--lr 0.02); fi
+if [[ $name == train_gpt ]]; then own=(--heads 2); else own=(--layers 1 --lr 0.02); fi
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
