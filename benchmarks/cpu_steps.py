@@ -56,7 +56,8 @@ def gpt() -> Model:
     block = nn.TransformerEncoderLayer(64, 4, 256, 0, nn.GELU("tanh"), batch_first=True, norm_first=True)
     blocks = nn.TransformerEncoder(block, 2, nn.LayerNorm(64), enable_nested_tensor=False)
     positions, mask = nn.Embedding(CONTEXT, 64), nn.Transformer.generate_square_subsequent_mask(CONTEXT)
-    return language(64, nn.ModuleList([positions, blocks]), lambda x: blocks(x + positions.weight, mask, is_causal=True))
+    core = nn.ModuleList([positions, blocks])
+    return language(64, core, lambda x: blocks(x + positions.weight, mask, is_causal=True))
 
 
 MODELS = {"mlp": (mlp, 100), "cnn": (cnn, 10), "lstm": (lstm, 25), "gpt": (gpt, 25)}  # and their steps

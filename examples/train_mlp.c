@@ -82,7 +82,7 @@ static bool train(nf_ctx *c, const options *o, progress *clock) {
 }
 
 static bool compare(nf_ctx *cpu, nf_ctx *chosen, const options *o) {
-    progress slow, fast;
+    progress slow = {0}, fast = {0};
     if (!healthy(cpu) || !healthy(chosen) || !train(cpu, o, &slow))
         return false;
     if (!on_gpu(chosen)) {

@@ -43,7 +43,7 @@ static nfi_cell_step step_after(const nfi_call *call, int64_t done, int64_t widt
     const nfi_view *lengths = call->in[NFI_RNN_LENGTHS];
     const int64_t steps = call->out[0]->dims[0], step = reverse ? steps - 1 - done : done;
     const int64_t before = step + reverse, after = step + !reverse;
-    char *saved = (char *)data_at(trace, step) + width * (int64_t)nf_dtype_size(trace->dtype);
+    char *saved = (char *)matrix_at(trace, step).data + width * (int64_t)nf_dtype_size(trace->dtype);
     return (nfi_cell_step){.dtype = trace->dtype,
                            .step = step,
                            .steps = steps,
@@ -81,11 +81,12 @@ static nf_status forward(const nfi_call *call, nfi_cell *cell, nfi_scratch *scra
         NFI_TRY(cell(call, &s));
     }
 
-    for (int i = 0; i < final->dims[0]; i++) {
-        const nfi_view state = i == 0 ? h_at(trace, last, width) : matrix_at(memory, last);
-        NFI_TRY(start_from(call, matrix_at(final, i), &state));
-    }
-    return NF_OK;
+    const nfi_view h = h_at(trace, last, width);
+    NFI_TRY(start_from(call, matrix_at(final, 0), &h));
+    if (!lstm || !memory)
+        return NF_OK;
+    const nfi_view cells = matrix_at(memory, last);
+    return start_from(call, matrix_at(final, 1), &cells);
 }
 
 static nf_status backward(const nfi_call *call, nfi_cell *cell, nfi_scratch *scratch) {
