@@ -10,6 +10,7 @@
 #include "graph.h"
 #include "indexing.h"
 #include "init.h"
+#include "interop.h"
 #include "io.h"
 #include "module.h"
 #include "nn.h"

@@ -8,6 +8,7 @@
 #include <stdatomic.h>
 
 typedef struct nfi_backend nfi_backend;
+struct nfi_user_source;
 
 /* One per device, made by its backend, and never freed: tensors may be released as late as an atexit handler. */
 typedef struct {
@@ -94,6 +95,15 @@ struct nfi_backend {
     void (*pinned_free)(nfi_device *device, void *data);
     nf_status (*copy_async)(nfi_queue *queue, void *dst, const void *src, size_t bytes, bool to_host, nfi_error *error);
     nf_status (*prefetch)(nfi_queue *queue, const void *data, size_t bytes, bool to_host, nfi_error *error);
+
+    /* For other libraries' streams and memory. drain holds up the caller until the work of the queue, or of every
+     * stream of its device, is done, and may be called as free is. */
+    nf_status (*order_stream)(nfi_queue *queue, void *stream, bool stream_waits, nfi_error *error);
+    nf_status (*drain)(nfi_queue *queue, bool whole_device);
+    nf_status (*check_address)(nfi_device *device, const char *op, const void *data, nfi_error *error);
+
+    /* Compiles a user's kernel, which then stays loaded. After a failure *log may hold text for the caller to free. */
+    void *(*kernel_load)(nfi_queue *queue, const struct nfi_user_source *source, char **log, nfi_error *error);
 };
 
 extern const nfi_backend nfi_cpu_backend;

@@ -14,6 +14,7 @@ typedef struct {
 struct nf_ctx {
     nfi_queue *queue; /* NULL if nf_ctx_new failed */
     nfi_error error;
+    char *long_message; /* stands for error.message where a compiler's log does not fit there, or is NULL */
 
     nf_tensor **tensors; /* those of every scope, outermost first; NULL where one was taken */
     size_t tensor_count, tensor_capacity;

@@ -102,6 +102,7 @@ typedef union {
     nfi_channel_norm channel_norm;
     nf_gelu_form gelu_form;
     double label_smoothing;
+    void *function; /* the state of a user's function */
 } nfi_attrs;
 
 /* A fault is a bad value found inside a tensor. The CPU reports it at once. A GPU keeps it pending until the next sync
@@ -136,7 +137,8 @@ typedef struct {
     nfi_attrs attrs;
     nfi_guard guard;
     bool tf32;
-    bool deterministic; /* the result must be the same, bit for bit, each time on one card */
+    bool deterministic;                 /* the result must be the same, bit for bit, each time on one card */
+    const struct nfi_user_launch *user; /* only for USER_KERNEL */
 } nfi_call;
 
 /* The dtype in which a pointwise call computes: NF_F64 if an input is, else NF_F32 if one is a float, else NF_I64.

@@ -41,6 +41,14 @@ static nf_status follow(nfi_queue *later, nfi_queue *earlier, nfi_error *error) 
     return later == earlier || earlier->retired ? NF_OK : later->device->backend->order(later, earlier, error);
 }
 
+/* Memory that passes between two libraries leaves the order of a stream, so the host must see its work end. */
+static bool outwait_sharing(const nfi_storage *storage) {
+    const nfi_backend *backend = storage->home->device->backend;
+    if (!backend->drain || storage->bytes == 0 || !(storage->borrowed || storage->on_foreign_stream))
+        return true;
+    return backend->drain(storage->home, storage->on_foreign_stream) == NF_OK;
+}
+
 void nfi_storage_release(nfi_storage *storage) {
     if (!storage || atomic_fetch_sub(&storage->references, 1) != 1)
         return;
@@ -51,9 +59,13 @@ void nfi_storage_release(nfi_storage *storage) {
         idle &= follow(storage->home, storage->users[i], NULL) == NF_OK;
         nfi_queue_release(storage->users[i]);
     }
+    idle &= outwait_sharing(storage);
     if (storage->piece)
         nfi_arena_give_back(storage->piece);
-    else if (idle) /* otherwise a leak is better than handing out memory that another queue still reads */
+    else if (idle && storage->deleter)
+        storage->deleter(storage->deleter_user);
+    else if (idle &&
+             !storage->borrowed) /* otherwise a leak is better than handing out memory that another queue still reads */
         nfi_queue_dealloc(storage->home, storage->data, storage->bytes);
     nfi_queue_release(storage->home);
     pthread_mutex_destroy(&storage->lock);
@@ -152,4 +164,18 @@ nf_status nfi_storage_will_write(nfi_storage *storage, nfi_queue *queue, nfi_err
         storage->clear = false;
     storage->version++;
     return NF_OK;
+}
+
+/* The version stays, so that looking at a saved tensor does not fail a backward pass. */
+nf_status nfi_storage_expose(nfi_storage *storage, nfi_queue *queue, bool writable, nfi_error *error) {
+    NFI_TRY(make_current(storage, queue, error));
+    NFI_TRY(join(storage, queue, writable, error));
+    storage->exposed = true;
+    storage->clear = false;
+    return NF_OK;
+}
+
+bool nfi_storage_overlaps(const nfi_storage *a, const nfi_storage *b) {
+    const uintptr_t first = (uintptr_t)a->data, second = (uintptr_t)b->data;
+    return a == b || ((a->borrowed || b->borrowed) && first < second + b->bytes && second < first + a->bytes);
 }

@@ -17,6 +17,12 @@ typedef struct {
     bool is_gradient;
     struct nfi_pin *pin; /* NULL unless it is pinned host memory */
 
+    atomic_bool exposed;           /* another library may use it unseen, so nothing is owed to it or cached from it */
+    atomic_bool on_foreign_stream; /* and may do so on a stream that we cannot follow */
+    bool borrowed;                 /* another library owns `data` */
+    void (*deleter)(void *user);   /* nullable; gives it back */
+    void *deleter_user;
+
     nfi_piece *piece;             /* holds `data`, if it was made during a capture */
     atomic_bool unwritten;        /* a graph's output that no launch has filled */
     atomic_bool written_by_graph; /* some graph leaves values in it */
@@ -39,5 +45,11 @@ void nfi_storage_clear(nfi_storage *storage);
  * writes any zeros owed; the second also raises the version. */
 nf_status nfi_storage_will_read(nfi_storage *storage, nfi_queue *queue, nfi_error *error);
 nf_status nfi_storage_will_write(nfi_storage *storage, nfi_queue *queue, nfi_error *error);
+
+/* Readies the storage for another library, which may then read it, or write it, at any time. */
+nf_status nfi_storage_expose(nfi_storage *storage, nfi_queue *queue, bool writable, nfi_error *error);
+
+/* Two imports, or an import and an export, may be the same memory. */
+bool nfi_storage_overlaps(const nfi_storage *a, const nfi_storage *b);
 
 #endif

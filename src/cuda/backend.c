@@ -255,4 +255,7 @@ const nfi_backend nfi_cuda_backend = {
     .pinned_free = nfi_cuda_pinned_free,
     .copy_async = nfi_cuda_copy_async,
     .prefetch = nfi_cuda_prefetch,
+    .order_stream = nfi_cuda_order_stream,
+    .drain = nfi_cuda_drain,
+    .check_address = nfi_cuda_check_address,
 };

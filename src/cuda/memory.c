@@ -71,10 +71,7 @@ static void release_spare_blocks(nfi_cuda_queue *queue) {
             return_block(queue, data, size);
 }
 
-static cudaError_t wait_for_device(nfi_cuda_queue *queue) {
-    if (queue->capture_stream)
-        return cudaStreamSynchronize(queue->stream);
-    nfi_cuda_device *device = nfi_cuda_device_of(queue);
+cudaError_t nfi_cuda_wait_for_device(nfi_cuda_device *device) {
     pthread_rwlock_wrlock(&device->captures);
     const cudaError_t result = cudaDeviceSynchronize();
     pthread_rwlock_unlock(&device->captures);
@@ -96,7 +93,8 @@ static cudaError_t trim(nfi_cuda_queue *asking) {
     for (nfi_cuda_queue *queue = device->queues; queue; queue = queue->next)
         release_spare_blocks(queue);
     pthread_mutex_unlock(&device->memory_lock);
-    const cudaError_t result = wait_for_device(asking);
+    const cudaError_t result =
+        asking->capture_stream ? cudaStreamSynchronize(asking->stream) : nfi_cuda_wait_for_device(device);
     return result == cudaSuccess && device->pool ? cudaMemPoolTrimTo(device->pool, 0) : result;
 }
 

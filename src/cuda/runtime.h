@@ -140,7 +140,13 @@ nf_status nfi_cuda_order(nfi_queue *later, nfi_queue *earlier, nfi_error *error)
 nf_status nfi_cuda_event_wait(nfi_queue *base, void *event, nfi_error *error);
 nf_status nfi_cuda_event_sync(nfi_device *base, void *event, nfi_error *error);
 
-/* memory.c: the first two need the context current. The next two always use the pool; the others are the backend's. */
+/* foreign.c: the backend's. */
+nf_status nfi_cuda_order_stream(nfi_queue *base, void *stream, bool stream_waits, nfi_error *error);
+nf_status nfi_cuda_drain(nfi_queue *base, bool whole_device);
+nf_status nfi_cuda_check_address(nfi_device *base, const char *op, const void *data, nfi_error *error);
+
+/* memory.c: the first three need the context current. The next two always use the pool; the rest are the backend's. */
+cudaError_t nfi_cuda_wait_for_device(nfi_cuda_device *device);
 nf_status nfi_cuda_pool_new(nfi_cuda_device *device, nfi_error *error);
 void nfi_cuda_close_spare_blocks(nfi_cuda_queue *queue);
 void *nfi_cuda_alloc(nfi_queue *base, size_t bytes, nfi_error *error);

@@ -113,7 +113,7 @@ uint64_t nfi_version_of(const nf_ctx *c, const nfi_storage *storage) {
     return storage->version + (use ? use->writes : 0);
 }
 
-void nfi_clear_gradient(nf_ctx *c, nfi_storage *gradient) {
+static void clear_lazily(nf_ctx *c, nfi_storage *gradient) {
     if (!c->capture) {
         nfi_storage_clear(gradient);
         return;
@@ -123,6 +123,12 @@ void nfi_clear_gradient(nf_ctx *c, nfi_storage *gradient) {
         use->writes++;
         use->clear = use->owes_zeros = true;
     }
+}
+
+void nfi_clear_gradient(nf_ctx *c, nfi_storage *gradient) {
+    clear_lazily(c, gradient);
+    if (gradient->exposed) /* pays the zeros now */
+        nfi_will_write(c, &(nf_tensor){.storage = gradient});
 }
 
 /* A capture trusts only its own clearing: a buffer that is clear now may hold a sum by the second launch. */

@@ -121,7 +121,7 @@ static void settle(const nfi_use *use, bool ran) {
 
 static void refresh(nf_ctx *c, nfi_half_copy *copy) {
     const uint64_t version = copy->param->version, own_writes = copy->followed > 0; /* readying has raised it by one */
-    if (copy->lifted && !(copy->converted && copy->version + own_writes == version))
+    if (copy->lifted && (copy->param->exposed || !(copy->converted && copy->version + own_writes == version)))
         copy->converted = nfi_run(c, copy->lifted);
     copy->version = version;
 }
@@ -155,5 +155,8 @@ nf_status nf_graph_launch(nf_ctx *c, nf_graph *graph) {
         nfi_track_end(c->queue->track);
     for (size_t i = 0; i < readied; i++)
         settle(&graph->uses[i], nfi_healthy(c));
+    for (size_t i = 0; i < readied; i++) /* a gradient that was exported after the capture must not be owed zeros */
+        if (graph->uses[i].clear && graph->uses[i].storage->exposed)
+            nfi_will_write(c, &(nf_tensor){.storage = graph->uses[i].storage});
     return nf_check(c);
 }

@@ -141,6 +141,8 @@ nf_status nf_zero_grad(nf_ctx *c, nf_tensor *param) {
 
 /* A stale copy is replaced rather than overwritten, because the tape may still have it saved. */
 nf_tensor *nfi_param_as_half(nf_ctx *c, const nf_tensor *param, nf_dtype dtype) {
+    if (param->storage->exposed)
+        return nfi_dense_copy(c, param, dtype);
     if (c->capture)
         return nfi_capture_half(c, param, dtype);
     parameter *p = parameter_of(param);
@@ -156,7 +158,7 @@ nf_tensor *nfi_param_as_half(nf_ctx *c, const nf_tensor *param, nf_dtype dtype) 
 }
 
 nf_tensor *nfi_param_fresh_half(nf_ctx *c, const nf_tensor *param) {
-    if (param->view.dtype != NF_F32)
+    if (param->view.dtype != NF_F32 || param->storage->exposed)
         return NULL;
     if (c->capture)
         return nfi_capture_fresh_half(c, param);

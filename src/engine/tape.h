@@ -40,7 +40,8 @@ struct nfi_node {
     const char *name;
     nfi_derivative derivative; /* NULL for a leaf */
     nfi_attrs attrs;
-    bool spent; /* a backward pass has freed what it saved */
+    void (*dispose)(void *function); /* frees attrs.function; NULL unless the node is a user's */
+    bool spent;                      /* a backward pass has freed what it saved */
     int inputs, outputs;
     nfi_operand *in, *out;
     nfi_node *next_dead;

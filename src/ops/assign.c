@@ -12,8 +12,8 @@ static bool check_untracked(nf_ctx *c, const char *op, const char *argument, con
 bool nfi_check_writable(nf_ctx *c, const char *op, const nf_tensor *dst) {
     return check_untracked(c, op, "the destination", dst) &&
            nfi_require(c, !dst->read_only, NF_ERR_READ_ONLY,
-                       "%s: the destination is read-only, as it comes from reshape, expand, contiguous or cast; write "
-                       "to the original, or to an nf_clone",
+                       "%s: the destination is read-only, as it comes from reshape, expand, contiguous or cast, or was "
+                       "imported so; write to the original, or to an nf_clone",
                        op);
 }
 
@@ -26,7 +26,7 @@ static bool check_operands(nf_ctx *c, const char *op, const nf_tensor *dst, cons
 
 /* A reference to t, or to a row-major copy if it must be one or if writing dst could change it. */
 static nf_tensor *apart_from(nf_ctx *c, nf_tensor *t, const nf_tensor *dst, bool dense) {
-    const bool copies = t->storage == dst->storage || (dense && !nfi_view_is_contiguous(&t->view));
+    const bool copies = nfi_storage_overlaps(t->storage, dst->storage) || (dense && !nfi_view_is_contiguous(&t->view));
     return copies ? nfi_dense_copy(c, t, t->view.dtype) : nf_retain(t);
 }
 
