@@ -40,11 +40,12 @@ bool nfi_op_can_move(nfi_op op) {
 static void cover(mirror_list *list, const nfi_view *view, bool written) {
     if (!view || nfi_view_numel(view) == 0)
         return;
-    int64_t last = 0;
+    int64_t first = 0, last = 0; /* a flip reads backwards from `data` */
     for (int i = 0; i < view->ndim; i++)
-        last += (view->dims[i] - 1) * view->strides[i];
+        *(view->strides[i] < 0 ? &first : &last) += (view->dims[i] - 1) * view->strides[i];
     char *data = view->data;
-    mirror added = {.begin = data, .end = data + (size_t)(last + 1) * nf_dtype_size(view->dtype), .written = written};
+    const int64_t size = (int64_t)nf_dtype_size(view->dtype);
+    mirror added = {.begin = data + first * size, .end = data + (last + 1) * size, .written = written};
     for (int i = list->count - 1; i >= 0; i--) {
         const mirror other = list->items[i];
         if (other.begin >= added.end || added.begin >= other.end)

@@ -88,6 +88,8 @@ static void the_cpu_keeps_strides_gaps_gradients_and_faults(void **state) {
     nf_set_cpu_fallback(c, 1);
     refuse_launches();
     nf_tensor *x = floats(c, 2, 3);
+    assert_floats(c, nf_flip(c, x, NF_DIMS(0)), (float[]){-4, 5, -6, 1, -2, 3}, 6);
+    assert_floats(c, nf_flip(c, x, NF_DIMS(0, 1)), (float[]){-6, 5, -4, 3, -2, 1}, 6);
     nf_assign(c, nf_slice(c, x, 1, 0, 3, 2), nf_slice(c, x, 1, 1, 2, 1));
     assert_floats(c, x, (float[]){-2, -2, -2, 5, 5, 5}, 6);
     nf_tensor *w = nf_param(c, floats(c, 1, 3));
