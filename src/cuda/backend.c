@@ -86,10 +86,10 @@ static void retire(nfi_queue *base) {
     nfi_cuda_gemm_state_free(queue);
     free(queue->pointwise_plans);
     queue->pointwise_plans = NULL;
-    nfi_cudnn_release(queue);
     CUcontext previous;
     if (!nfi_cuda_can_clean_up() || nfi_cuda_enter(device, &previous, NULL) != NF_OK)
         return;
+    nfi_cudnn_release(queue);
     nfi_cuda_staging_free(queue);
     nfi_cuda_close_spare_blocks(queue);
     pthread_mutex_lock(&queue->stream_lock);

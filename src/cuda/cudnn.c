@@ -3,6 +3,7 @@
 #include "base/integer.h"
 #include "base/log.h"
 #include "cuda/cudnn_library.h"
+#include "cuda/gemm.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -57,9 +58,15 @@ typedef struct {
     problem key;
 } attempt;
 
+void nfi_cudnn_forget_stream(const nfi_cuda_queue *queue) {
+    if (queue->cudnn && !queue->cudnn->status)
+        (void)nfi_cudnn_open()->set_stream(queue->cudnn->handle, NULL);
+}
+
 void nfi_cudnn_release(nfi_cuda_queue *queue) {
-    if (!queue->cudnn || !nfi_cuda_can_clean_up())
+    if (!queue->cudnn)
         return;
+    nfi_cudnn_forget_stream(queue);
     pthread_mutex_lock(&idle_lock);
     queue->cudnn->next_idle = idle;
     idle = queue->cudnn;
@@ -256,8 +263,10 @@ static nf_status run_planned(const attempt *a, const char **refusal) {
     return NF_OK;
 }
 
+/* cuDNN opens cuBLASLt by name, and aborts if that is neither loaded nor on the loader's path. */
 nf_status nfi_cudnn_start(const nfi_call *call) {
     nfi_cuda_queue *queue = nfi_cuda_queue_of(call);
+    NFI_TRY(nfi_cuda_gemm_start(call));
     const nfi_cudnn_library *cudnn = nfi_cudnn_open();
     if (!cudnn || queue->cudnn)
         return NF_OK;

@@ -9,10 +9,13 @@
  * to the reason, which has static storage. */
 nf_status nfi_cudnn_convolve(nfi_scratch *scratch, const nfi_conv_operands *given, const char **refusal);
 
-/* Makes the queue's handle if cuDNN is in use, which the first convolution does by itself. */
+/* Starts cuBLASLt, and makes the queue's handle if cuDNN is in use. The first convolution does that by itself. */
 nf_status nfi_cudnn_start(const nfi_call *call);
 
-/* For a queue whose work is done. */
+/* A handle outlives the streams that it is given, so call this before destroying one. Needs the context current. */
+void nfi_cudnn_forget_stream(const nfi_cuda_queue *queue);
+
+/* For a queue whose work is done. Needs the context current. */
 void nfi_cudnn_release(nfi_cuda_queue *queue);
 
 #endif

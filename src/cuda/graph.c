@@ -19,10 +19,10 @@ bool nfi_cuda_capturing(const nfi_call *call) {
 /* A vendor library may wait for the device while it starts, which would break the capture. */
 static nf_status start_libraries(const nfi_call *call) {
     const nfi_op op = call->op;
-    const bool convolves = op == NFI_OP_CONV || op == NFI_OP_CONV_TRANSPOSE || op == NFI_OP_CONV_WEIGHT_GRAD;
-    if (convolves)
-        NFI_TRY(nfi_cudnn_start(call));
-    if (convolves || op == NFI_OP_MATMUL || (op == NFI_OP_LINEAR_GELU && nfi_cuda_linear_gelu_needs_cublaslt(call)))
+    if (op == NFI_OP_CONV || op == NFI_OP_CONV_TRANSPOSE || op == NFI_OP_CONV_WEIGHT_GRAD)
+        return nfi_cudnn_start(call);
+    if (op == NFI_OP_MATMUL || op == NFI_OP_RECURRENCE || op == NFI_OP_RECURRENCE_BACKWARD ||
+        (op == NFI_OP_LINEAR_GELU && nfi_cuda_linear_gelu_needs_cublaslt(call)))
         return nfi_cuda_gemm_start(call);
     return NF_OK;
 }
@@ -63,6 +63,7 @@ static nf_status build(nfi_cuda_queue *queue, nfi_call *const *calls, size_t cou
     nf_status status = capture(queue, calls, count, &captured, error);
     pthread_rwlock_unlock(&device->captures);
     queue->capture_stream = NULL;
+    nfi_cudnn_forget_stream(queue);
     graph->raises_faults = queue->may_have_fault;
     queue->may_have_fault = may_have_fault;
     queue->card.overlaps_launches = overlaps_launches;
