@@ -1,6 +1,7 @@
 /* Trains a small convolutional network on Fashion-MNIST. The data stays on the device, and so does the shuffling. */
 #include "common/cli.h"
 #include "common/progress.h"
+#include "common/step.h"
 #include "idx.h"
 
 #include <inttypes.h>
@@ -14,12 +15,21 @@ typedef struct {
     nf_dtype dtype;
     int64_t epochs, steps, batch, seed;
     double lr;
+    bool no_graph;
 } options;
 
 typedef struct {
     nf_module *all; /* owns the others */
     nf_module *convs[BLOCKS], *norms[BLOCKS], *dropout, *head;
 } network;
+
+typedef struct {
+    nf_ctx *c;
+    const network *net;
+    const dataset *data;
+    nf_optimizer *optimizer;
+    nf_tensor *chosen; /* the numbers of the batch's images */
+} trainer;
 
 static network network_new(nf_ctx *c) {
     const int64_t channels[BLOCKS + 1] = {1, 32, 64, 128};
@@ -61,29 +71,34 @@ static nf_optimizer *optimizer_new(nf_ctx *c, const network *net, const options 
     return optimizer;
 }
 
+static nf_tensor *train_step(void *user) {
+    const trainer *t = user;
+    nf_ctx *c = t->c;
+    nf_tensor *logits = classify(c, t->net, nf_index_select(c, t->data->images, 0, t->chosen));
+    return descend(c, t->optimizer,
+                   nf_cross_entropy(c, logits, nf_index_select(c, t->data->labels, 0, t->chosen), NULL));
+}
+
 static bool train(nf_ctx *c, const network *net, const dataset *data, const options *o) {
     const int64_t per_epoch = data->count / o->batch;
-    nf_optimizer *optimizer = optimizer_new(c, net, o);
+    trainer t = {c, net, data, optimizer_new(c, net, o), nf_full(c, NF_I64, NF_DIMS(o->batch), 0)};
+    training_step step = {.queue = train_step, .user = &t, .no_graph = o->no_graph};
     nf_tensor *order = nf_full(c, NF_I64, NF_DIMS(data->count), 0);
     progress clock = progress_begin(o->steps, 0, o->batch, "images");
     bool fine = healthy(c);
-    for (int64_t step = 0; step < o->steps && fine; step++) {
+    for (int64_t done = 0; done < o->steps && fine; done++) {
         const nf_scope scope = nf_scope_begin(c);
-        const int64_t first = step % per_epoch * o->batch;
+        const int64_t first = done % per_epoch * o->batch;
         if (first == 0)
             nf_assign(c, order, nf_randperm(c, NF_I64, data->count));
-        nf_tensor *chosen = nf_slice(c, order, 0, first, first + o->batch, 1);
-        nf_tensor *logits = classify(c, net, nf_index_select(c, data->images, 0, chosen));
-        nf_tensor *loss = nf_cross_entropy(c, logits, nf_index_select(c, data->labels, 0, chosen), NULL);
-        nf_optimizer_zero_grad(c, optimizer);
-        nf_backward(c, loss, NULL, 0);
-        nf_optimizer_step(c, optimizer);
-        fine = progress_update(&clock, c, step + 1, loss);
+        nf_assign(c, t.chosen, nf_slice(c, order, 0, first, first + o->batch, 1));
         nf_scope_end(c, scope, NULL);
+        fine = progress_update(&clock, c, done + 1, step_run(c, &step));
     }
     if (fine)
         progress_end(&clock);
-    nf_optimizer_free(optimizer);
+    step_free(&step);
+    nf_optimizer_free(t.optimizer);
     return fine;
 }
 
@@ -144,6 +159,7 @@ int main(int argc, char **argv) {
         {"--batch", "images in a step", "128", .integer = &o.batch, 1, 1 << 20},
         {"--lr", "the highest learning rate", "0.002", .positive = &o.lr},
         {"--seed", "for the weights, the order and dropout", "1", .integer = &o.seed, 0, INT64_MAX},
+        {"--no-graph", "queue each step's ops one by one", NULL, .given = &o.no_graph},
     };
     cli_parse(argc, argv, "Trains a convolutional network on Fashion-MNIST, and tests it.", flags,
               sizeof flags / sizeof flags[0]);
