@@ -365,7 +365,18 @@ static void sizes_of_option_structs(void **state) {
     /* No padding, so that a struct that is zeroed by field is zeroed whole. */
     assert_int_equal(sizeof(nf_attention_opts), 8 + 2 * sizeof(void *) + 16);
     assert_int_equal(sizeof(nf_cross_entropy_opts), 16);
-    assert_int_equal(sizeof(nf_memory_stats), 32);
+    assert_int_equal(sizeof(nf_memory_stats), 8 + 8 * 8);
+    assert_int_equal(sizeof(nf_ctx_opts), 16 + sizeof(void *));
+    assert_int_equal(sizeof(nf_conv_opts), 8 + 4 * 16);
+    assert_int_equal(sizeof(nf_pool_opts), 8 + 3 * 16 + 8);
+    assert_int_equal(sizeof(nf_batch_norm_opts), 16 + 3 * sizeof(void *));
+    assert_int_equal(sizeof(nf_rope_opts), 24 + sizeof(void *));
+    assert_int_equal(sizeof(nf_multihead_opts), 32);
+    assert_int_equal(sizeof(nf_transformer_opts), 32);
+    assert_int_equal(sizeof(nf_rnn_opts), 24);
+    assert_int_equal(sizeof(nf_schedule_opts), 32);
+    assert_int_equal(sizeof(nf_save_opts), 16 + sizeof(void *));
+    assert_int_equal(sizeof(nf_format_opts), 24);
 }
 
 static void gradients_and_events(void **state) {

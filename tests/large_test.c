@@ -1,5 +1,5 @@
-/* Tensors of more than 2^32 elements, and long sequences. On a GPU these need about 45 GiB, and are skipped where there
- * is less. The CPU takes the sizes that cost it no memory. */
+/* Tensors of more than 2^32 elements, and long sequences. On a GPU these need about 45 GiB. Where there is less they
+ * are skipped or, under NF_REQUIRE_GPU=1, fail. The CPU takes the sizes that cost it no memory. */
 #include "support/testing.h"
 
 #include <math.h>
@@ -15,6 +15,8 @@ static void skip_if_out_of_memory(nf_ctx *c) {
         return;
     print_message("%s\n", nf_error_message(c));
     nf_clear_error(c);
+    if (gpu_is_required())
+        fail_msg("NF_REQUIRE_GPU is set; on a card of less than 48 GiB, leave this test out with ctest -LE large");
     skip();
 }
 

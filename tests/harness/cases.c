@@ -153,7 +153,11 @@ static bool check_aftermath(void) {
     const int violations = take_guard_violations();
     if (violations)
         print_error("FAIL %s: %d writes outside a block\n", run.name, violations);
-    return !violations;
+    static int64_t fallbacks;
+    const bool replaced = fell_back(device, &fallbacks);
+    if (replaced)
+        print_error("FAIL %s: the kernel under test did not run\n", run.name);
+    return !violations && !replaced;
 }
 
 static void run_test_case(void **state) {

@@ -10,17 +10,22 @@
 #include <string.h>
 
 static const char *device_under_test = "cpu";
+static bool refuses_fallbacks; /* only the tests against the mock cause them on purpose */
 
 /* AddressSanitizer would otherwise end the program at a request that cannot be met. */
 __attribute__((weak)) const char *__asan_default_options(void) {
     return "allocator_may_return_null=1";
 }
 
+bool gpu_is_required(void) {
+    const char *setting = getenv("NF_REQUIRE_GPU");
+    return setting && strcmp(setting, "1") == 0;
+}
+
 void require_gpu(void) {
     if (nf_cuda_device_count() > 0)
         return;
-    const char *setting = getenv("NF_REQUIRE_GPU");
-    const bool required = setting && strcmp(setting, "1") == 0;
+    const bool required = gpu_is_required();
     nf_ctx *c = nf_ctx_new("cuda");
     print_message("%s: %s\n", required ? "NF_REQUIRE_GPU is set, but there is no GPU" : "skipped", nf_error_message(c));
     nf_ctx_free(c);
@@ -47,6 +52,7 @@ bool on_gpu(void) {
 
 void read_arguments(int argc, char **argv) {
     choose_device(argc > 1 ? argv[1] : "");
+    refuses_fallbacks = true;
     if (argc > 2)
         cmocka_set_test_filter(argv[2]);
 }
@@ -63,8 +69,17 @@ int open_context(void **state) {
     return report_error(*state);
 }
 
+bool fell_back(const nf_ctx *c, int64_t *known) {
+    const int64_t count = nf_fallback_count(c, NF_FALLBACK_KERNEL) + nf_fallback_count(c, NF_FALLBACK_CPU);
+    const int64_t added = count - *known;
+    *known = count;
+    if (added)
+        print_error("%lld calls fell back to a simpler kernel or to the CPU; NF_LOG=warn says why\n", (long long)added);
+    return added != 0;
+}
+
 int close_context(void **state) {
-    const int result = report_error(*state);
+    const int result = refuses_fallbacks && fell_back(*state, &(int64_t){0}) ? -1 : report_error(*state);
     nf_ctx_free(*state);
     return result;
 }

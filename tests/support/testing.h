@@ -17,6 +17,9 @@
 
 enum { EXIT_SKIPPED = 77 };
 
+/* Whether NF_REQUIRE_GPU=1 is set, under which no GPU test may be skipped. */
+bool gpu_is_required(void);
+
 /* Exits if there is no GPU: as skipped or, under NF_REQUIRE_GPU=1, as failed. */
 void require_gpu(void);
 
@@ -25,7 +28,12 @@ void choose_device(const char *device);
 const char *test_device(void);
 bool on_gpu(void);
 
-/* A test whose *state is a fresh context on the device under test, which it must leave without an error. */
+/* Whether the context has fallen back more often than *known, which is then brought up to date. The right values prove
+ * nothing about a kernel if another ran in its place. */
+bool fell_back(const nf_ctx *c, int64_t *known);
+
+/* A test whose *state is a fresh context on the device under test, which it must leave without an error and, under
+ * RUN_ON_DEVICE, without a fallback. */
 #define DEVICE_TEST(function) cmocka_unit_test_setup_teardown(function, open_context, close_context)
 int open_context(void **state);
 int close_context(void **state);
