@@ -13,7 +13,7 @@ typedef struct {
     long long steps[NFI_AXES_OPERANDS]; /* between the elements of an item */
     double p, q;
     const void *fault; /* NULL with no guard */
-    int tail; /* with one axis: the elements after the last whole item */
+    int tail;          /* with one axis: the elements after the last whole item */
     nfi_axes nest;
 
     /* With tiles, the nest's items are the tiles of its first two axes, which hold the columns and the rows. */

@@ -73,9 +73,12 @@ def simple_cases() -> Iterator[Case]:
     yield "rms_norm", nn.RMSNorm(8, 1e-6), None, [(3, 5, 8)]
     yield "group_norm", nn.GroupNorm(2, 4), None, [(3, 4, 5, 5)]
     yield "batch_norm", nn.BatchNorm2d(4), train_then_evaluate, [(3, 4, 5, 5)]
-    yield "batch_norm_bare", nn.BatchNorm2d(4, affine=False, track_running_stats=False), train_then_evaluate, [
-        (3, 4, 5, 5)
-    ]
+    yield (
+        "batch_norm_bare",
+        nn.BatchNorm2d(4, affine=False, track_running_stats=False),
+        train_then_evaluate,
+        [(3, 4, 5, 5)],
+    )
     yield "batch_norm_fused", nn.BatchNorm2d(4), lambda m, x, residual: F.relu(m(x) + residual), [(3, 4, 5, 5)] * 2
     yield "conv1d", nn.Conv1d(4, 6, 3, stride=2, padding=1), None, [(3, 4, 9)]
     yield "conv2d", nn.Conv2d(4, 6, (3, 2), padding=(1, 0), groups=2), None, [(3, 4, 5, 5)]

@@ -7,17 +7,6 @@
 
 enum { LARGEST_OPTIONS = 1024 }; /* a larger `size` is an uninitialised one */
 
-bool nfi_check_pointer(nf_ctx *c, const char *op, const char *argument, const void *pointer) {
-    return nfi_healthy(c) && nfi_require(c, pointer, NF_ERR_ARGUMENT, "%s: %s is NULL", op, argument);
-}
-
-bool nfi_check_tensor(nf_ctx *c, const char *op, const char *argument, const nf_tensor *t) {
-    return nfi_check_pointer(c, op, argument, t) &&
-           nfi_require(c, nfi_tensor_device(t) == c->queue->device, NF_ERR_DEVICE,
-                       "%s: %s is on %s but the context is on %s; copy it with nf_to_device", op, argument,
-                       nf_tensor_device(t), nf_ctx_device(c));
-}
-
 bool nfi_check_dtype(nf_ctx *c, const char *op, const char *argument, nf_dtype dtype, unsigned set) {
     if (!nfi_healthy(c))
         return false;
@@ -40,12 +29,6 @@ bool nfi_check_eager(nf_ctx *c, const char *op) {
     return nfi_healthy(c) &&
            nfi_require(c, !c->capture, NF_ERR_CAPTURE,
                        "%s cannot be captured; do it before nf_capture_begin, or between launches of the graph", op);
-}
-
-bool nfi_check_list(nf_ctx *c, const char *op, const int64_t *values, int count) {
-    return nfi_require(c, count >= 0 && count <= NF_MAX_DIMS, NF_ERR_SHAPE, "%s: %d axes; a tensor has 0 to %d", op,
-                       count, NF_MAX_DIMS) &&
-           nfi_require(c, values || count == 0, NF_ERR_ARGUMENT, "%s: the list of %d axes is NULL", op, count);
 }
 
 bool nfi_check_dims(nf_ctx *c, const char *op, const int64_t *dims, int ndim) {

@@ -5,10 +5,17 @@
 
 #include "core/context.h"
 
-bool nfi_check_pointer(nf_ctx *c, const char *op, const char *argument, const void *pointer);
+static inline bool nfi_check_pointer(nf_ctx *c, const char *op, const char *argument, const void *pointer) {
+    return nfi_healthy(c) && nfi_require(c, pointer, NF_ERR_ARGUMENT, "%s: %s is NULL", op, argument);
+}
 
 /* Not NULL, and on the context's device. */
-bool nfi_check_tensor(nf_ctx *c, const char *op, const char *argument, const nf_tensor *t);
+static inline bool nfi_check_tensor(nf_ctx *c, const char *op, const char *argument, const nf_tensor *t) {
+    return nfi_check_pointer(c, op, argument, t) &&
+           nfi_require(c, nfi_tensor_device(t) == c->queue->device, NF_ERR_DEVICE,
+                       "%s: %s is on %s but the context is on %s; copy it with nf_to_device", op, argument,
+                       nf_tensor_device(t), nf_ctx_device(c));
+}
 
 /* dtype is in the set. */
 bool nfi_check_dtype(nf_ctx *c, const char *op, const char *argument, nf_dtype dtype, unsigned set);
@@ -17,7 +24,11 @@ bool nfi_check_dtype(nf_ctx *c, const char *op, const char *argument, nf_dtype d
 bool nfi_check_eager(nf_ctx *c, const char *op);
 
 /* A list of 0 to NF_MAX_DIMS values. */
-bool nfi_check_list(nf_ctx *c, const char *op, const int64_t *values, int count);
+static inline bool nfi_check_list(nf_ctx *c, const char *op, const int64_t *values, int count) {
+    return nfi_require(c, count >= 0 && count <= NF_MAX_DIMS, NF_ERR_SHAPE, "%s: %d axes; a tensor has 0 to %d", op,
+                       count, NF_MAX_DIMS) &&
+           nfi_require(c, values || count == 0, NF_ERR_ARGUMENT, "%s: the list of %d axes is NULL", op, count);
+}
 
 /* Such a list that is a shape. */
 bool nfi_check_dims(nf_ctx *c, const char *op, const int64_t *dims, int ndim);

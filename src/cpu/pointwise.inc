@@ -10,7 +10,7 @@
 #include "base/formulas.h"
 
 NFI_INLINE T scalar(double value) {
-    return T_DTYPE == NF_I64 ? (T)nfi_f64_to_i64(value) : (T)value;
+    return _Generic((T)0, int64_t : (T)nfi_f64_to_i64(value), default : (T)value);
 }
 
 #define NFI_POINTWISE(id, name, inputs, dtypes, saves, expression)                                            \
@@ -30,6 +30,8 @@ NFI_INLINE T scalar(double value) {
 
 nfi_cpu_loop *const LOOPS[] = {
 #define NFI_POINTWISE(id, ...) loop_##id,
+/* NOLINTBEGIN(bugprone-integer-division): a formula for floats is compiled for integers too, but never run */
 #include "core/pointwise.def"
+/* NOLINTEND(bugprone-integer-division) */
 #undef NFI_POINTWISE
 };

@@ -44,7 +44,7 @@ static norm_launch plan(nfi_scratch *scratch, const nfi_view *const *images, int
         nfi_aligned_vector(nfi_full_vector(images, count), planar ? shape.inner : shape.channels, images, count);
     const int64_t across = planar ? shape.channels : shape.channels / launch.vec;
     /* A span is at least a line of the cache, and otherwise narrow, which leaves fewer partial sums. */
-    const int most_lanes = (int)nfi_min(LINE_BYTES / (launch.vec * nfi_element_bytes(images[0])), NFI_WARP);
+    const int most_lanes = (int)nfi_min(LINE_BYTES / (launch.vec * (int)nf_dtype_size(launch.x_dtype)), NFI_WARP);
     launch.lanes = planar ? 1 : (int)nfi_min(nfi_ceil_pow2(across), most_lanes);
     launch.params.spans = (int)nfi_min(nfi_ceil_div(across, launch.lanes), INT32_MAX);
     return launch;

@@ -167,7 +167,7 @@ static int describe(const attempt *a) {
     if (!status)
         status = cudnn->set_convolution(convolution, key->padding[0], key->padding[1], key->stride[0], key->stride[1],
                                         key->dilation[0], key->dilation[1], NFI_CUDNN_CROSS_CORRELATION,
-                                        types[nfi_compute_dtype(key->dtype)]);
+                                        key->dtype == NF_F64 ? NFI_CUDNN_DOUBLE : NFI_CUDNN_FLOAT);
     if (!status)
         status = cudnn->set_groups(convolution, key->groups);
     return status ? status : cudnn->set_math(convolution, key->math);

@@ -11,7 +11,7 @@ enum { NFI_CUDNN_NCHW = 0, NFI_CUDNN_NHWC = 1 };
 enum { NFI_CUDNN_CROSS_CORRELATION = 1 };
 enum { NFI_CUDNN_DEFAULT_MATH = 0 /* allows TF32 */, NFI_CUDNN_TENSOR_OP_MATH = 1, NFI_CUDNN_FMA_MATH = 3 };
 
-typedef struct {
+typedef struct { /* NOLINT(clang-analyzer-optin.performance.Padding): the layout is cuDNN's */
     int algorithm, status;
     float time;
     size_t memory;

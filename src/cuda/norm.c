@@ -58,7 +58,7 @@ static nfi_row_plan plan_backward(const nfi_call *call, const backward_operands 
 
     /* A thread's share of a row is kept to what lets three stages fit in shared memory. */
     enum { THREAD_BYTES = 128 };
-    const int bytes = nfi_element_bytes(o->dy) + nfi_element_bytes(o->x) + nfi_element_bytes(o->dsum);
+    const int bytes = (int)nf_dtype_size(o->x->dtype) + nfi_element_bytes(o->dy) + nfi_element_bytes(o->dsum);
     const int fitting = THREAD_BYTES / bytes * (o->x->dtype == NF_F64 ? 2 : 1);
     const nfi_row_budget budget = {
         .values = (int)nfi_min(vec == 1 ? 16 : 24, fitting),

@@ -61,7 +61,7 @@ static bool check_address(nf_ctx *c, const char *op, const nfi_view *view) {
 static nfi_storage *borrowed_storage(nf_ctx *c, const nfi_view *view, extent reach) {
     nfi_storage *storage = nfi_storage_new(c->queue, 0, &c->error);
     if (storage) {
-        storage->borrowed = storage->exposed = true;
+        storage->borrowed = true, storage->exposed = true;
         storage->data = view->data ? (char *)view->data + reach.low : NULL;
         storage->bytes = (size_t)(reach.high - reach.low);
     }
