@@ -1,14 +1,11 @@
-/* Whole training steps: accumulation, clipping, loss scaling, half copies, faults, capture and saved state. */
+/* Whole training steps: accumulation, clipping, loss scaling, half copies, faults and capture. */
 #include "engine/graph.h"
 #include "engine/param.h"
-#include "optim/optimizer.h"
 #include "support/testing.h"
 
 #include <math.h>
-#include <stdio.h>
-#include <string.h>
 
-enum { ROWS = 8, WIDTH = 72, CLASSES = 64, MOST_STATES = 8 };
+enum { ROWS = 8, WIDTH = 72, CLASSES = 64 };
 
 typedef struct {
     nf_tensor *params[2], *x, *targets;
@@ -212,39 +209,6 @@ static void a_captured_step_converts_no_weights(void **state) {
     assert_twins(c, &eager, &captured, 0);
 }
 
-typedef struct {
-    int count;
-    nf_tensor *tensors[MOST_STATES];
-    char names[256];
-} state_list;
-
-static bool list_state(const char *name, nf_tensor *t, void *user) {
-    state_list *list = user;
-    const size_t length = strlen(list->names);
-    snprintf(list->names + length, sizeof list->names - length, "%s ", name);
-    list->tensors[list->count++] = t;
-    return list->count < MOST_STATES;
-}
-
-static void the_named_state_is_all_that_a_resumed_run_needs(void **state) {
-    nf_ctx *c = *state;
-    const classifier first = classifier_new(c, 0, 64), resumed = classifier_new(c, 0, 64);
-    nf_optimizer_set_lr(c, first.optimizer, 0, 0.02);
-    train(c, &first, 6, 1);
-    state_list from = {0}, to = {0};
-    assert_true(nfi_optimizer_each_state(first.optimizer, list_state, &from));
-    assert_true(nfi_optimizer_each_state(resumed.optimizer, list_state, &to));
-    assert_string_equal(from.names, "progress param_groups.0.settings param_groups.0.steps state.0.exp_avg "
-                                    "state.0.exp_avg_sq state.1.exp_avg state.1.exp_avg_sq ");
-    for (int i = 0; i < from.count; i++)
-        nf_assign(c, to.tensors[i], from.tensors[i]);
-    for (int i = 0; i < 2; i++)
-        nf_assign(c, nf_detach(c, resumed.params[i]), nf_detach(c, first.params[i]));
-    train(c, &first, 3, 1);
-    train(c, &resumed, 3, 1);
-    assert_twins(c, &first, &resumed, 0);
-}
-
 #define REFUSES(call, text) assert_error(c, call, NF_ERR_ARGUMENT, text)
 #define SCHEDULE(...) nf_optimizer_set_schedule(c, o, &(nf_schedule_opts){sizeof(nf_schedule_opts), __VA_ARGS__})
 
@@ -293,7 +257,6 @@ int main(int argc, char **argv) {
         DEVICE_TEST(a_bad_batch_changes_nothing),
         DEVICE_TEST(a_captured_step_equals_eager_ones),
         DEVICE_TEST(a_captured_step_converts_no_weights),
-        DEVICE_TEST(the_named_state_is_all_that_a_resumed_run_needs),
         DEVICE_TEST(bad_settings_are_refused),
     };
     return RUN_ON_DEVICE(argc, argv, tests);

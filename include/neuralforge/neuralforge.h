@@ -3,6 +3,7 @@
 #define NEURALFORGE_H
 
 #include "autograd.h"
+#include "checkpoint.h"
 #include "context.h"
 #include "conv.h"
 #include "device.h"

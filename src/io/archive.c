@@ -1,9 +1,10 @@
 /* Reading tensors by name from a safetensors file or from the shards of an index. */
+#include "io/archive.h"
+
 #include "base/array.h"
 #include "core/check.h"
 #include "io/shard_index.h"
 
-#include <neuralforge/io.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -21,6 +22,7 @@ struct nf_archive {
     item *items; /* sorted by name */
     size_t item_count, item_capacity;
     json_t *metadata;
+    const char **keys; /* of the metadata, in order */
 };
 
 static nf_status out_of_memory(const nf_archive *archive, nfi_error *error) {
@@ -102,6 +104,16 @@ static int by_name(const void *first, const void *second) {
     return strcmp(((const item *)first)->name, ((const item *)second)->name);
 }
 
+static nf_status list_keys(nf_archive *archive, nfi_error *error) {
+    archive->keys = calloc(json_object_size(archive->metadata) + 1, sizeof *archive->keys);
+    if (!archive->keys)
+        return out_of_memory(archive, error);
+    const char **key = archive->keys;
+    for (void *at = json_object_iter(archive->metadata); at; at = json_object_iter_next(archive->metadata, at))
+        *key++ = json_object_iter_key(at);
+    return NF_OK;
+}
+
 static nf_status open_archive(nf_archive *archive, const char *path, nfi_error *error) {
     struct stat facts;
     if (stat(path, &facts) != 0) /* which refuses a path longer than PATH_MAX too */
@@ -116,7 +128,7 @@ static nf_status open_archive(nf_archive *archive, const char *path, nfi_error *
     NFI_TRY(nfi_looks_like_index(&archive->shards[0].file) ? open_index(archive, error) : open_single(archive, error));
     if (archive->items)
         qsort(archive->items, archive->item_count, sizeof(item), by_name);
-    return NF_OK;
+    return list_keys(archive, error);
 }
 
 nf_archive *nf_archive_open(nf_ctx *c, const char *path) {
@@ -137,6 +149,7 @@ void nf_archive_free(nf_archive *archive) {
     for (size_t i = 0; i < archive->shard_count; i++)
         nfi_safetensors_close(&archive->shards[i]);
     json_decref(archive->metadata);
+    free(archive->keys);
     free(archive->shards);
     free(archive->items);
     free(archive);
@@ -146,6 +159,15 @@ static const item *find(const nf_archive *archive, const char *name) {
     if (!archive || !archive->items || !name)
         return NULL;
     return bsearch(&(item){.name = name}, archive->items, archive->item_count, sizeof(item), by_name);
+}
+
+const char *nfi_archive_path(const nf_archive *archive) {
+    return archive->path;
+}
+
+int nfi_archive_index(const nf_archive *archive, const char *name) {
+    const item *found = find(archive, name);
+    return found ? (int)(found - archive->items) : -1;
 }
 
 int nf_archive_count(const nf_archive *archive) {
@@ -180,10 +202,7 @@ const char *nf_archive_metadata(const nf_archive *archive, const char *key) {
 }
 
 const char *nf_archive_metadata_key(const nf_archive *archive, int index) {
-    void *place = archive && index >= 0 ? json_object_iter(archive->metadata) : NULL;
-    for (; place && index > 0; index--)
-        place = json_object_iter_next(archive->metadata, place);
-    return json_object_iter_key(place);
+    return archive && index >= 0 && (size_t)index < json_object_size(archive->metadata) ? archive->keys[index] : NULL;
 }
 
 /* Models are often saved with or without a prefix, such as "transformer.". */
@@ -198,10 +217,7 @@ static nf_tensor *refuse_name(nf_ctx *c, const nf_archive *archive, const char *
                       archive->path, name, archive->item_count);
 }
 
-nf_tensor *nf_archive_get(nf_ctx *c, nf_archive *archive, const char *name) {
-    const char *op = "archive_get";
-    if (!nfi_check_pointer(c, op, "the archive", archive) || !nfi_check_pointer(c, op, "name", name))
-        return NULL;
+bool nfi_archive_view(nf_ctx *c, const char *op, const nf_archive *archive, const char *name, nfi_view *view) {
     const item *found = find(archive, name);
     if (!found)
         return refuse_name(c, archive, name);
@@ -214,7 +230,17 @@ nf_tensor *nf_archive_get(nf_ctx *c, nf_archive *archive, const char *name) {
                      name, shard->file.path, stored.spelling) ||
         !nfi_require(c, ndim <= NF_MAX_DIMS, NF_ERR_SHAPE, "%s: \"%.200s\" in %s has %d axes, and the limit is %d", op,
                      name, shard->file.path, ndim, NF_MAX_DIMS) ||
-        nfi_file_check_whole(&shard->file, &c->error) != NF_OK)
+        !nfi_check_dims(c, shard->file.path, dims, ndim) || nfi_file_check_whole(&shard->file, &c->error) != NF_OK)
+        return false;
+    *view = nfi_view_dense((void *)(shard->data + stored.begin), stored.dtype, dims, ndim);
+    return true;
+}
+
+nf_tensor *nf_archive_get(nf_ctx *c, nf_archive *archive, const char *name) {
+    const char *op = "archive_get";
+    nfi_view v = {0};
+    if (!nfi_check_pointer(c, op, "the archive", archive) || !nfi_check_pointer(c, op, "name", name) ||
+        !nfi_archive_view(c, op, archive, name, &v))
         return NULL;
-    return nf_from_host(c, stored.dtype, dims, ndim, shard->data + stored.begin, (size_t)(stored.end - stored.begin));
+    return nf_from_host(c, v.dtype, v.dims, v.ndim, v.data, (size_t)nfi_view_numel(&v) * nf_dtype_size(v.dtype));
 }

@@ -16,6 +16,11 @@ nf_status nfi_fail_errno(nfi_error *error, const char *verb, const char *path) {
                     strerror_r(code, buffer, sizeof buffer));
 }
 
+int nfi_folder_length(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? (int)(slash + 1 - path) : 0;
+}
+
 nf_status nfi_file_map(nfi_mapped_file *file, const char *path, nfi_error *error) {
     *file = (nfi_mapped_file){.path = strdup(path), .descriptor = -1};
     if (file->path)

@@ -34,4 +34,7 @@ nf_status nfi_file_fail_cut(const nfi_mapped_file *file, uint64_t needed, nfi_er
 /* Fails with errno's text, as in "cannot open PATH: No such file or directory". */
 nf_status nfi_fail_errno(nfi_error *error, const char *verb, const char *path);
 
+/* The length of a path's folder, with its last slash; 0 if it names none. */
+int nfi_folder_length(const char *path);
+
 #endif

@@ -16,11 +16,6 @@
 
 enum { PIECE_BYTES = 16 << 20 };
 
-int nfi_folder_length(const char *path) {
-    const char *slash = strrchr(path, '/');
-    return slash ? (int)(slash + 1 - path) : 0;
-}
-
 static void require(nf_ctx *c, const nfi_new_file *file, bool succeeded) {
     if (!succeeded)
         nfi_fail_errno(&c->error, "write", file->path);

@@ -20,7 +20,4 @@ void nfi_new_file_write_tensor(nf_ctx *c, nfi_new_file *file, nf_tensor *t);
 /* Puts the file in place, or on a failed context discards it. */
 nf_status nfi_new_file_end(nf_ctx *c, nfi_new_file *file);
 
-/* The length of a path's folder, with its last slash; 0 if it names none. */
-int nfi_folder_length(const char *path);
-
 #endif

@@ -20,15 +20,9 @@ static nf_tensor *from_big_endian(nf_ctx *c, const nfi_view *shape, const unsign
 
 static nf_tensor *load(nf_ctx *c, const nfi_mapped_file *file) {
     nfi_npy_header header;
-    if (nfi_npy_header_parse(file, &header, &c->error) != NF_OK ||
-        !nfi_check_dims(c, file->path, header.shape.dims, header.shape.ndim))
+    if (nfi_npy_header_parse(file, &header, &c->error) != NF_OK)
         return NULL;
-    /* Like NumPy, this ignores what follows the array, since arrays may be saved one after another. */
-    const size_t bytes = (size_t)nfi_view_numel(&header.shape) * nf_dtype_size(header.shape.dtype);
-    if (bytes > file->size - header.data_offset) {
-        nfi_file_fail_cut(file, header.data_offset + bytes, &c->error);
-        return NULL;
-    }
+    const size_t bytes = header.data_bytes;
     nfi_view stored = header.shape;
     int64_t reversed[NF_MAX_DIMS];
     for (int i = 0; header.fortran_order && i < stored.ndim; i++) {

@@ -118,6 +118,20 @@ static nf_status take_dictionary(scanner *s, nfi_npy_header *header) {
     return NF_OK;
 }
 
+/* Like NumPy, this ignores what follows the array, since arrays may be saved one after another. */
+static nf_status measure_data(const nfi_mapped_file *file, nfi_npy_header *header, nfi_error *error) {
+    const nfi_view *shape = &header->shape;
+    int64_t bytes = (int64_t)nf_dtype_size(shape->dtype);
+    for (int i = 0; i < shape->ndim; i++)
+        if (__builtin_mul_overflow(bytes, shape->dims[i], &bytes))
+            return nfi_fail(error, NF_ERR_SHAPE, "%s: the shape %s has too many elements", file->path,
+                            NFI_SHAPE(shape));
+    header->data_bytes = (size_t)bytes;
+    if (header->data_bytes > file->size - header->data_offset)
+        return nfi_file_fail_cut(file, header->data_offset + header->data_bytes, error);
+    return NF_OK;
+}
+
 nf_status nfi_npy_header_parse(const nfi_mapped_file *file, nfi_npy_header *header, nfi_error *error) {
     if (!nfi_file_starts_with(file, signature)) {
         NFI_TRY(nfi_file_refuse_lookalike(file, "a .npy file", error));
@@ -138,8 +152,9 @@ nf_status nfi_npy_header_parse(const nfi_mapped_file *file, nfi_npy_header *head
     *header = (nfi_npy_header){.data_offset = text_at + length};
     if (header->data_offset > file->size)
         return nfi_file_fail_cut(file, header->data_offset, error);
-    return take_dictionary(&(scanner){file->bytes + text_at, file->bytes + header->data_offset, file->path, error},
-                           header);
+    scanner text = {file->bytes + text_at, file->bytes + header->data_offset, file->path, error};
+    NFI_TRY(take_dictionary(&text, header));
+    return measure_data(file, header, error);
 }
 
 size_t nfi_npy_header_format(const nfi_view *shape, char text[static NFI_NPY_HEADER_ROOM]) {

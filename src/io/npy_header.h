@@ -8,7 +8,7 @@
 typedef struct {
     nfi_view shape; /* with the dtype */
     bool fortran_order, big_endian;
-    size_t data_offset;
+    size_t data_offset, data_bytes; /* all within the file */
 } nfi_npy_header;
 
 nf_status nfi_npy_header_parse(const nfi_mapped_file *file, nfi_npy_header *header, nfi_error *error);

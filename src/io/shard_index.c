@@ -1,7 +1,5 @@
 #include "io/shard_index.h"
 
-#include "io/new_file.h"
-
 #include <ctype.h>
 #include <dirent.h>
 #include <errno.h>

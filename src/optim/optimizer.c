@@ -7,13 +7,12 @@
 #include "engine/param.h"
 
 #include <float.h>
-#include <stdio.h>
 #include <stdlib.h>
 
-static const char *const moment_names[][2] = {[NFI_RULE_MOMENTUM] = {"momentum_buffer"},
-                                              [NFI_RULE_NESTEROV] = {"momentum_buffer"},
-                                              [NFI_RULE_ADAM] = {"exp_avg", "exp_avg_sq"},
-                                              [NFI_RULE_LION] = {"exp_avg"}};
+const char *const nfi_moment_names[][2] = {[NFI_RULE_MOMENTUM] = {"momentum_buffer"},
+                                           [NFI_RULE_NESTEROV] = {"momentum_buffer"},
+                                           [NFI_RULE_ADAM] = {"exp_avg", "exp_avg_sq"},
+                                           [NFI_RULE_LION] = {"exp_avg"}};
 
 static nf_tensor *uploaded(nf_ctx *c, nf_dtype dtype, const void *contents, size_t bytes) {
     const nfi_view layout = nfi_view_dense(NULL, dtype, NF_DIMS((int64_t)(bytes / nf_dtype_size(dtype))));
@@ -133,7 +132,7 @@ static void add_member(nf_ctx *c, const char *op, nf_optimizer *optimizer, nf_te
     const nfi_view layout = nfi_view_dense_like(&param->view, nfi_compute_dtype(param->view.dtype));
     nfi_optim_member *m = &optimizer->members[optimizer->member_count++];
     *m = (nfi_optim_member){.param = nf_retain(param), .group = optimizer->group_count - 1};
-    for (int i = 0; i < 2 && moment_names[optimizer->rule][i]; i++)
+    for (int i = 0; i < 2 && nfi_moment_names[optimizer->rule][i]; i++)
         m->moments[i] = nfi_filled(c, &layout, 0);
 }
 
@@ -157,22 +156,4 @@ nf_status nf_optimizer_add_group(nf_ctx *c, nf_optimizer *optimizer, nf_tensor *
     if (!nfi_healthy(c))
         drop_group(optimizer);
     return nf_check(c);
-}
-
-bool nfi_optimizer_each_state(const nf_optimizer *optimizer, nfi_state_visitor *visit, void *user) {
-    char name[64];
-    bool going = visit("progress", optimizer->progress, user);
-    for (size_t i = 0; going && i < optimizer->group_count; i++) {
-        snprintf(name, sizeof name, "param_groups.%zu.settings", i);
-        going = visit(name, optimizer->groups[i].settings, user);
-        snprintf(name, sizeof name, "param_groups.%zu.steps", i);
-        going = going && visit(name, optimizer->groups[i].steps, user);
-    }
-    for (size_t i = 0; i < optimizer->member_count; i++) {
-        for (int m = 0; going && m < 2 && moment_names[optimizer->rule][m]; m++) {
-            snprintf(name, sizeof name, "state.%zu.%s", i, moment_names[optimizer->rule][m]);
-            going = visit(name, optimizer->members[i].moments[m], user);
-        }
-    }
-    return going;
 }

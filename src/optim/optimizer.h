@@ -40,13 +40,10 @@ struct nf_optimizer {
 
 bool nfi_check_optimizer(nf_ctx *c, const char *op, const nf_optimizer *optimizer);
 
-/* Calls visit with each tensor that a checkpoint must hold, until it returns false. The tensors are the optimizer's
- * own, so writing to them restores it. Parameters are numbered in the order added:
- *   progress                 f64 [4]: steps taken, the latest norm, the loss scale, good steps since that changed
- *   param_groups.G.settings  f64 [2]: the base rate and the weight decay
- *   param_groups.G.steps     i64: the steps that each of the group's parameters has taken
- *   state.P.exp_avg, state.P.exp_avg_sq, state.P.momentum_buffer   as the rule has them, and as in PyTorch */
-typedef bool nfi_state_visitor(const char *name, nf_tensor *state, void *user);
-bool nfi_optimizer_each_state(const nf_optimizer *optimizer, nfi_state_visitor *visit, void *user);
+/* Replaces the settings, in place. */
+nf_status nfi_optimizer_change(nf_ctx *c, nf_optimizer *optimizer, const nfi_optim_settings *settings);
+
+/* By rule, PyTorch's names for the moments that it has. Checkpoints hold them. */
+extern const char *const nfi_moment_names[][2];
 
 #endif

@@ -20,7 +20,7 @@ static nf_tensor fields_of(const nf_tensor *t, size_t offset, const int64_t *dim
                        .view = nfi_view_dense((char *)t->view.data + offset, NF_F64, dims, ndim)};
 }
 
-static nf_status change_settings(nf_ctx *c, nf_optimizer *optimizer, const nfi_optim_settings *settings) {
+nf_status nfi_optimizer_change(nf_ctx *c, nf_optimizer *optimizer, const nfi_optim_settings *settings) {
     if (nfi_upload_into(c, optimizer->settings, settings))
         optimizer->wanted = *settings;
     return nf_check(c);
@@ -102,7 +102,7 @@ nf_status nf_optimizer_set_schedule(nf_ctx *c, nf_optimizer *optimizer, const nf
     settings.warmup_steps = schedule.warmup_steps;
     settings.decay_steps = schedule.decay_steps;
     settings.decay_factor = schedule.decay_factor;
-    return change_settings(c, optimizer, &settings);
+    return nfi_optimizer_change(c, optimizer, &settings);
 }
 
 nf_status nf_optimizer_set_max_grad_norm(nf_ctx *c, nf_optimizer *optimizer, double max_norm) {
@@ -113,7 +113,7 @@ nf_status nf_optimizer_set_max_grad_norm(nf_ctx *c, nf_optimizer *optimizer, dou
         return nf_check(c);
     nfi_optim_settings settings = optimizer->wanted;
     settings.max_norm = max_norm;
-    return change_settings(c, optimizer, &settings);
+    return nfi_optimizer_change(c, optimizer, &settings);
 }
 
 nf_tensor *nf_optimizer_grad_norm(nf_ctx *c, nf_optimizer *optimizer) {
@@ -138,7 +138,7 @@ nf_status nf_optimizer_set_loss_scale(nf_ctx *c, nf_optimizer *optimizer, double
     nf_tensor scaling = fields_of(optimizer->progress, offsetof(nfi_optim_progress, loss_scale), NF_DIMS(2));
     nfi_optim_settings settings = optimizer->wanted;
     settings.growth_interval = scale != 0 ? growth_interval : 0;
-    if (change_settings(c, optimizer, &settings) == NF_OK && nfi_upload_into(c, &scaling, scale_and_good_steps))
+    if (nfi_optimizer_change(c, optimizer, &settings) == NF_OK && nfi_upload_into(c, &scaling, scale_and_good_steps))
         optimizer->scales = scale != 0;
     return nf_check(c);
 }

@@ -1,0 +1,45 @@
+/* A module's weights, and the whole state of a training run, in safetensors files. docs/files.md has the format.
+ *
+ * Saving is atomic, as nf_save_safetensors is. Loading checks everything first, so a load that is refused changes
+ * nothing; then it writes in place, so optimizers and captured graphs stay valid. */
+#ifndef NEURALFORGE_CHECKPOINT_H
+#define NEURALFORGE_CHECKPOINT_H
+
+#include "io.h"
+#include "module.h"
+
+/* Saves the parameters and buffers under the names of PyTorch's state_dict, a tied parameter under each of its own.
+ * opts is nullable. */
+NF_API nf_status nf_module_save(nf_ctx *c, const nf_module *module, const char *path, const nf_save_opts *opts);
+
+enum {
+    NF_LOAD_ALLOW_MISSING = 1, /* what the archive lacks keeps its values */
+    NF_LOAD_ALLOW_EXTRA = 2,   /* what the module lacks is ignored */
+};
+
+/* Loads each parameter and buffer from the tensor named prefix (nullable) followed by its path, and ignores names
+ * without the prefix. The prefix "model." takes the weights of a checkpoint. Float dtypes are converted. A tied
+ * parameter needs one of its names, and if there are several they must hold the same bytes. */
+NF_API nf_status nf_module_load(nf_ctx *c, nf_module *module, nf_archive *archive, const char *prefix, uint32_t flags);
+
+/* What a checkpoint holds, along with the context's random generator. */
+typedef struct {
+    uint32_t size, flags;            /* size is sizeof(nf_training_state); flags is 0 */
+    nf_module *module;               /* must hold every parameter of the optimizers */
+    nf_optimizer *const *optimizers; /* each with its settings, schedule and loss scale */
+    int64_t optimizer_count;
+    int64_t *position; /* the caller's place in the data, such as an epoch, an offset and a shuffler's state */
+    int64_t position_count;
+} nf_training_state;
+
+/* Gradients are not saved, so call it between steps. Metadata keys that start with "neuralforge." are reserved. opts is
+ * nullable. */
+NF_API nf_status nf_checkpoint_save(nf_ctx *c, const nf_training_state *state, const char *path,
+                                    const nf_save_opts *opts);
+
+/* Restores all of it, and fills in the position. The run must be built as the saved one was: the same tensors and
+ * dtypes, and optimizers of the same kinds and groups, with clipping and loss scaling on or off alike. The device may
+ * differ. Every later release loads what this one saves. */
+NF_API nf_status nf_checkpoint_load(nf_ctx *c, const nf_training_state *state, nf_archive *archive);
+
+#endif

@@ -1,0 +1,249 @@
+#include "io/manifest.h"
+
+#include "base/array.h"
+#include "base/integer.h"
+#include "core/check.h"
+#include "engine/launch.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const char reserved[] = "neuralforge.";
+
+static size_t bytes_of(const nfi_view *view) {
+    return (size_t)nfi_view_numel(view) * nf_dtype_size(view->dtype);
+}
+
+static bool starts_with(const char *text, const char *prefix) {
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+void nfi_manifest_free(nfi_manifest *m) {
+    for (size_t i = 0; i < m->count; i++) {
+        free(m->entries[i].name);
+        nf_release(m->entries[i].owner);
+    }
+    free(m->entries);
+}
+
+void nfi_manifest_add(nf_ctx *c, nfi_manifest *m, nf_tensor *owner, nfi_view place, const char *format, ...) {
+    if (!nfi_healthy(c))
+        return;
+    nfi_manifest_entry *entries = nfi_array_reserve(m->entries, &m->capacity, m->count + 1, sizeof *entries);
+    m->entries = entries ? entries : m->entries;
+    char *name = NULL;
+    va_list arguments;
+    va_start(arguments, format);
+    if (entries && vasprintf(&name, format, arguments) >= 0) {
+        entries[m->count] = (nfi_manifest_entry){name, place, nf_retain(owner), .first = m->count};
+        m->count++;
+    } else {
+        (void)nfi_out_of_memory(c, "a list of tensors");
+    }
+    va_end(arguments);
+}
+
+size_t nfi_manifest_find(const nfi_manifest *m, const nf_tensor *t) {
+    size_t i = 0;
+    while (i < m->count && !(m->entries[i].owner && m->entries[i].owner->storage == t->storage))
+        i++;
+    return i;
+}
+
+typedef struct {
+    nfi_manifest *m;
+    const char *prefix;
+} listing;
+
+static int add_visited(nf_ctx *c, const char *path, nf_tensor *t, void *user) {
+    const listing *list = user;
+    const size_t first = nfi_manifest_find(list->m, t);
+    if (nfi_check_tensor(c, list->m->op, "a tensor of the module", t))
+        nfi_manifest_add(c, list->m, t, t->view, "%s%s", list->prefix, path);
+    if (nfi_healthy(c))
+        list->m->entries[list->m->count - 1].first = first;
+    return 0;
+}
+
+void nfi_manifest_add_module(nf_ctx *c, nfi_manifest *m, const nf_module *module, uint32_t which, const char *prefix) {
+    if (nfi_check_eager(c, m->op) && nfi_check_pointer(c, m->op, "the module", module))
+        nf_module_visit(c, module, which, add_visited, &(listing){m, prefix});
+}
+
+/* ---- Saving ---- */
+
+static size_t list_length(const char *const *pairs) {
+    size_t length = 0;
+    while (pairs && pairs[length] && pairs[length + 1])
+        length += 2;
+    return length;
+}
+
+static const char **merge_metadata(nf_ctx *c, const char *op, const char *const *theirs, const char *const *own) {
+    const size_t given = list_length(theirs);
+    if (theirs && theirs[given])
+        return nfi_refuse(c, NF_ERR_ARGUMENT, "%s: the metadata key \"%.200s\" has no value", op, theirs[given]);
+    const char **all = calloc(given + list_length(own) + 1, sizeof *all);
+    if (!all)
+        return nfi_out_of_memory(c, "a file's metadata");
+    size_t count = 0;
+    for (; count < given; count++) {
+        all[count] = theirs[count];
+        if (count % 2 == 0 && starts_with(theirs[count], reserved))
+            nfi_fail(&c->error, NF_ERR_ARGUMENT, "%s: the metadata key \"%.200s\" is reserved; use another prefix", op,
+                     theirs[count]);
+    }
+    for (; *own; own += 2) {
+        size_t i = 0;
+        while (i < given && strcmp(theirs[i], *own) != 0)
+            i += 2;
+        if (i == given) {
+            all[count++] = own[0];
+            all[count++] = own[1];
+        }
+    }
+    return all;
+}
+
+static nf_tensor *tensor_to_save(nf_ctx *c, const nfi_manifest_entry *e) {
+    return nfi_adopt(c,
+                     e->owner ? nfi_tensor_alias(c, e->owner, &e->place) : nfi_uploaded(c, &e->place, e->place.data));
+}
+
+void nfi_manifest_save(nf_ctx *c, const nfi_manifest *m, const char *path, const nf_save_opts *opts,
+                       const char *const *own) {
+    nf_save_opts o;
+    if (!nfi_check_pointer(c, m->op, "path", path) || !nfi_read_options(c, m->op, opts, &o, sizeof o))
+        return;
+    const char **metadata = merge_metadata(c, m->op, o.metadata, own), **names = calloc(m->count + 1, sizeof *names);
+    nf_tensor **tensors = calloc(m->count + 1, sizeof(nf_tensor *));
+    if (nfi_require(c, names && tensors, NF_ERR_MEMORY, "out of host memory for a list of tensors")) {
+        const nf_scope scope = nf_scope_begin(c);
+        for (size_t i = 0; i < m->count && nfi_healthy(c); i++) {
+            names[i] = m->entries[i].name;
+            tensors[i] = tensor_to_save(c, &m->entries[i]);
+        }
+        o.size = sizeof o;
+        o.metadata = metadata;
+        nf_save_safetensors(c, path, names, tensors, (int)m->count, &o);
+        nf_scope_end(c, scope, NULL);
+    }
+    free(tensors);
+    free(names);
+    free(metadata);
+}
+
+/* ---- Loading ---- */
+
+static bool same_contents(const nfi_view *a, const nfi_view *b) {
+    return a->dtype == b->dtype && memcmp(a->data, b->data, bytes_of(a)) == 0;
+}
+
+/* What is found under any name of a tied parameter goes to its first entry. */
+static void match_entry(nf_ctx *c, nfi_manifest *m, const nfi_manifest_entry *e, const nf_archive *archive,
+                        bool converts) {
+    const char *path = nfi_archive_path(archive);
+    nfi_manifest_entry *first = &m->entries[e->first];
+    nfi_view stored;
+    if (nfi_archive_view(c, m->op, archive, e->name, &stored) &&
+        nfi_require(c, nfi_view_same_shape(&stored, &e->place), NF_ERR_SHAPE,
+                    "%s: \"%.200s\" is %s in %s, but %s here; build it with the sizes that were saved", m->op, e->name,
+                    NFI_SHAPE(&stored), path, NFI_SHAPE(&e->place)) &&
+        nfi_require(c,
+                    stored.dtype == e->place.dtype ||
+                        (converts && nfi_is_float(stored.dtype) && nfi_is_float(e->place.dtype)),
+                    NF_ERR_DTYPE, "%s: \"%.200s\" is %s in %s, but %s here; build it in the dtype that was saved",
+                    m->op, e->name, nf_dtype_name(stored.dtype), path, nf_dtype_name(e->place.dtype)) &&
+        nfi_require(c, !first->stored.dtype || same_contents(&first->stored, &stored), NF_ERR_ARGUMENT,
+                    "%s: \"%.200s\" is tied to \"%.200s\" here, but they differ in %s; do not tie them", m->op, e->name,
+                    first->name, path))
+        first->stored = stored;
+}
+
+static void refuse_missing(nf_ctx *c, const nfi_manifest *m, const nf_archive *archive) {
+    const char *example = NULL;
+    size_t missing = 0;
+    for (size_t i = 0; i < m->count; i++)
+        if (m->entries[i].first == i && !m->entries[i].stored.dtype && missing++ == 0)
+            example = m->entries[i].name;
+    if (example)
+        nfi_fail(&c->error, NF_ERR_ARGUMENT,
+                 "%s: %s lacks \"%.200s\" (%zu missing in all); `neuralforge inspect` lists what it has", m->op,
+                 nfi_archive_path(archive), example, missing);
+}
+
+static void refuse_extra(nf_ctx *c, const char *op, const nf_archive *archive, const char *prefix, const bool *used) {
+    const char *example = NULL;
+    size_t extra = 0;
+    for (int i = 0; i < nf_archive_count(archive); i++)
+        if (!used[i] && starts_with(nf_archive_name(archive, i), prefix) && extra++ == 0)
+            example = nf_archive_name(archive, i);
+    if (example)
+        nfi_fail(&c->error, NF_ERR_ARGUMENT,
+                 "%s: %s has \"%.200s\", which has no place here (%zu extra in all); build what was saved", op,
+                 nfi_archive_path(archive), example, extra);
+}
+
+void nfi_manifest_match(nf_ctx *c, nfi_manifest *m, const nf_archive *archive, const char *prefix, uint32_t flags) {
+    if (!nfi_check_pointer(c, m->op, "the archive", archive))
+        return;
+    bool *used = calloc((size_t)nf_archive_count(archive) + 1, sizeof *used);
+    if (!nfi_require(c, used, NF_ERR_MEMORY, "out of host memory for a list of tensors"))
+        return;
+    for (size_t i = 0; i < m->count && nfi_healthy(c); i++) {
+        const int index = nfi_archive_index(archive, m->entries[i].name);
+        if (index >= 0) {
+            used[index] = true;
+            match_entry(c, m, &m->entries[i], archive, flags & NFI_LOAD_CONVERTS);
+        }
+    }
+    if (!(flags & NF_LOAD_ALLOW_MISSING))
+        refuse_missing(c, m, archive);
+    if (!(flags & NF_LOAD_ALLOW_EXTRA))
+        refuse_extra(c, m->op, archive, prefix, used);
+    free(used);
+    for (size_t i = 0; i < m->count && nfi_healthy(c); i++) {
+        const nfi_manifest_entry *e = &m->entries[i];
+        if (!e->owner && e->stored.dtype)
+            memcpy(e->place.data, e->stored.data, bytes_of(&e->stored));
+    }
+}
+
+static bool is_loaded(const nfi_manifest_entry *e) {
+    return e->owner && e->stored.dtype && nfi_view_numel(&e->stored) > 0;
+}
+
+/* A file's bools may be any bytes, so they are converted from u8. */
+static bool needs_staging(const nfi_manifest_entry *e) {
+    return e->stored.dtype != e->place.dtype || e->stored.dtype == NF_BOOL || !nfi_view_is_contiguous(&e->place);
+}
+
+static void load_entry(nf_ctx *c, const nfi_manifest_entry *e, const nf_tensor *staging) {
+    nf_tensor target = {.storage = e->owner->storage, .view = e->place};
+    if (!needs_staging(e)) {
+        nfi_upload_into(c, &target, e->stored.data);
+        return;
+    }
+    const nf_dtype dtype = e->stored.dtype == NF_BOOL ? NF_U8 : e->stored.dtype;
+    nf_tensor staged = {.storage = staging->storage,
+                        .view = nfi_view_dense(staging->view.data, dtype, e->stored.dims, e->stored.ndim)};
+    if (nfi_upload_into(c, &staged, e->stored.data))
+        nfi_copy_into(c, &target, &staged, NFI_GUARD_SKIP);
+}
+
+void nfi_manifest_load(nf_ctx *c, const nfi_manifest *m) {
+    if (nf_sync(c) != NF_OK) /* a pending fault would hold back only some of the writes */
+        return;
+    int64_t bytes = 1;
+    for (size_t i = 0; i < m->count; i++)
+        if (is_loaded(&m->entries[i]) && needs_staging(&m->entries[i]))
+            bytes = nfi_max(bytes, (int64_t)bytes_of(&m->entries[i].stored));
+    const nfi_view layout = nfi_view_dense(NULL, NF_U8, &bytes, 1);
+    nf_tensor *staging = nfi_tensor_new(c, &layout);
+    for (size_t i = 0; i < m->count && staging && nfi_healthy(c); i++)
+        if (is_loaded(&m->entries[i]))
+            load_entry(c, &m->entries[i], staging);
+    nf_release(staging);
+}
