@@ -4,7 +4,7 @@ file(GLOB nf_command_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cli/*.c
 list(FILTER nf_command_sources EXCLUDE REGEX "/main\\.c$")
 add_library(nf_commands STATIC EXCLUDE_FROM_ALL ${nf_command_sources})
 target_include_directories(nf_commands PUBLIC src)
-target_link_libraries(nf_commands PUBLIC neuralforge_static m)
+target_link_libraries(nf_commands PUBLIC neuralforge_static m PRIVATE nf_jansson)
 
 if(NF_WITH_CUDA)
     file(GLOB nf_command_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cli/cuda/*.c)

@@ -9,6 +9,7 @@ enum { NFI_EXIT_USAGE = 2 };
 
 /* Each takes the arguments after its name, and returns the exit code. After NFI_EXIT_USAGE, main prints the usage. */
 int nfi_cli_doctor(int argc, char **argv);
+int nfi_cli_inspect(int argc, char **argv);
 
 /* Only with NFI_WITH_CUDA. */
 int nfi_cli_cache_list(int argc, char **argv);

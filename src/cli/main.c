@@ -21,6 +21,8 @@ typedef struct {
 static const command commands[] = {
     {"doctor", NULL, nfi_cli_doctor, " [--json] [--no-self-test]",
      "Says whether each GPU can be used, and why not, and tests four kernels against the CPU."},
+    {"inspect", NULL, nfi_cli_inspect, " FILE",
+     "Lists the metadata and tensors of a safetensors file, an index, a model's folder or a .npy file."},
     {"cache", "list", IF_CUDA(nfi_cli_cache_list), "", "Lists the compiled kernels, the least recently used first."},
     {"cache", "clear", IF_CUDA(nfi_cli_cache_clear), "", "Removes the cache's entries, and no other file."},
     {"cache", "warm", IF_CUDA(nfi_cli_cache_warm),
