@@ -23,7 +23,7 @@ if(NF_BUILD_TESTS)
 
     set(check ${CMAKE_CURRENT_SOURCE_DIR}/check_language.sh)
     foreach(program train_gpt train_lstm)
-        foreach(name learns repeats refuses)
+        foreach(name learns repeats resumes refuses)
             nf_add_test(${program}.${name} PROGRAM ${check} ARGS $<TARGET_FILE:${program}> ${name})
         endforeach()
         nf_add_test(${program}.cuda PROGRAM ${check} GPU ARGS $<TARGET_FILE:${program}> gpu)

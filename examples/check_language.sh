@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# ctest's checks of train_gpt and train_lstm. Usage: check_language.sh PROGRAM learns|repeats|refuses|gpu
+# ctest's checks of train_gpt and train_lstm. Usage: check_language.sh PROGRAM learns|repeats|resumes|refuses|gpu
 set -euo pipefail
 program=$1
 name=$(basename "$program")
@@ -56,6 +56,25 @@ check_repeats() {
     losses --device cpu --steps 5 --seed 7 --no-graph | cmp - "$work/first" || fail "the graph's curve is not the eager one"
     losses --device cpu --steps 5 --seed 8 >"$work/other"
     ! cmp -s "$work/first" "$work/other" || fail "two seeds gave one curve"
+}
+
+check_resumes() {
+    local run=(--device cpu --steps 12 --dropout 0.1 --dtype f16 --save-every 5 --log-every 1)
+    train "${run[@]}" --checkpoint "$work/whole" | sed -n '/^held-out/,$p' >"$work/ending"
+    # With no room for a checkpoint the save fails, and the last one stays.
+    cp "$work/whole" "$work/kept"
+    ! (trap '' XFSZ && ulimit -f 32 && train "${run[@]}" --steps 13 --checkpoint "$work/kept") &>"$work/out" ||
+        fail "a failed save went unreported"
+    cmp "$work/whole" "$work/kept" || fail "a failed save changed the file"
+    # The pipe closes after step 6, which ends the run unless it has got further by then.
+    train "${run[@]}" --checkpoint "$work/broken" | sed '/^step  *6\//q' >/dev/null || true
+    train "${run[@]}" --checkpoint "$work/broken" | tee "$work/out" | sed -n '/^held-out/,$p' | cmp - "$work/ending" ||
+        fail "the resumed run ended with another loss or sample"
+    grep -aE '^resumed after step (5|10|12),' "$work/out" || fail "the run did not resume"
+    cmp "$work/whole" "$work/broken" || fail "the resumed run ended in another state"
+    expect_refusal "sizes that were saved" --checkpoint "$work/whole" --dtype f16 --width 64
+    expect_refusal "cannot write" --checkpoint "$work/missing/file"
+    expect_refusal "not safetensors" --checkpoint "$work/text"
 }
 
 check_refuses() {

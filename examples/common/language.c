@@ -4,11 +4,13 @@
 #include "step.h"
 #include "text.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <locale.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static const double TEMPERATURE = 0.8, WEIGHT_DECAY = 0.1, MAX_GRAD_NORM = 1;
 
@@ -22,6 +24,7 @@ typedef struct {
     int32_t *windows; /* [batch, context + 1] */
     nf_tensor *batch; /* the same on the device */
     uint64_t random_state;
+    int64_t steps_done;
 } trainer;
 
 static int64_t smaller(int64_t a, int64_t b) {
@@ -64,16 +67,66 @@ static nf_tensor *train_step(void *user) {
     return descend(t->c, t->optimizer, window_loss(t, t->o.batch));
 }
 
+/* The place in the data is the number of batches drawn, and the state of the generator that draws them. */
+enum { STEPS_DONE, RANDOM_STATE, POSITION_COUNT };
+
+static nf_training_state state_of(const trainer *t, int64_t position[POSITION_COUNT]) {
+    position[STEPS_DONE] = t->steps_done;
+    position[RANDOM_STATE] = (int64_t)t->random_state;
+    return (nf_training_state){.size = sizeof(nf_training_state),
+                               .module = t->model,
+                               .optimizers = &t->optimizer,
+                               .optimizer_count = 1,
+                               .position = position,
+                               .position_count = POSITION_COUNT};
+}
+
+static bool save(const trainer *t) {
+    int64_t position[POSITION_COUNT];
+    nf_training_state state = state_of(t, position);
+    nf_checkpoint_save(t->c, &state, t->o.checkpoint, NULL);
+    return healthy(t->c);
+}
+
+/* A new run saves at once, so that a path that cannot be written is found before any work is lost. */
+static bool resume(trainer *t) {
+    nf_set_deterministic(t->c, 1);
+    if (access(t->o.checkpoint, F_OK) != 0 && errno == ENOENT)
+        return save(t);
+    int64_t position[POSITION_COUNT];
+    nf_training_state state = state_of(t, position);
+    nf_archive *archive = nf_archive_open(t->c, t->o.checkpoint);
+    nf_checkpoint_load(t->c, &state, archive);
+    nf_archive_free(archive);
+    if (!healthy(t->c))
+        return false;
+    if (position[STEPS_DONE] < 0)
+        return complain("%s is damaged: its step is negative", t->o.checkpoint);
+    t->steps_done = position[STEPS_DONE];
+    t->random_state = (uint64_t)position[RANDOM_STATE];
+    printf("resumed after step %" PRId64 ", with the saved rate and schedule\n", t->steps_done);
+    return true;
+}
+
+/* A run that has diverged must not replace its last good checkpoint. */
+static bool save_if_due(const trainer *t, nf_tensor *loss) {
+    if (!t->o.checkpoint || (t->steps_done % t->o.save_every != 0 && t->steps_done != t->o.steps))
+        return true;
+    return read_loss(t->c, t->steps_done, loss, &(double){0}) && save(t);
+}
+
 static bool train(trainer *t) {
     const language_options *o = &t->o;
     training_step step = {.queue = train_step, .user = t, .no_graph = o->no_graph};
     progress clock = progress_begin(o->steps, o->log_every, o->batch * o->context, "tokens");
+    progress_skip(&clock, t->steps_done);
     bool ok = true;
-    for (int64_t number = 1; number <= o->steps && ok; number++) {
+    while (t->steps_done < o->steps && ok) {
         for (int64_t i = 0; i < o->batch; i++)
             text_training_window(&t->text, &t->random_state, t->windows + i * t->text.window);
         upload_windows(t);
-        ok = progress_update(&clock, t->c, number, step_run(t->c, &step));
+        nf_tensor *loss = step_run(t->c, &step);
+        ok = progress_update(&clock, t->c, ++t->steps_done, loss) && save_if_due(t, loss);
     }
     if (ok)
         progress_end(&clock);
@@ -168,9 +221,11 @@ static bool run(trainer *t) {
     if (!healthy(c))
         return false;
     print_plan(t);
+    if (t->o.checkpoint && !resume(t))
+        return false;
 
     nf_set_autocast(c, t->o.dtype == NF_F32 ? 0 : t->o.dtype);
-    if (!train(t))
+    if (t->steps_done < t->o.steps && !train(t))
         return false;
     nf_module_set_training(t->model, 0);
     nf_set_grad_enabled(c, 0);
@@ -178,7 +233,7 @@ static bool run(trainer *t) {
 }
 
 static void parse_options(language_options *o, int argc, char **argv, const language_model *kind) {
-    *o = (language_options){.device = "auto", .seed = 1, .sample = 400};
+    *o = (language_options){.device = "auto", .seed = 1, .sample = 400, .save_every = 100};
     const cli_option options[] = {
         {"--text", "the file to learn", "required", .word = &o->text},
         {"--device", "auto, cpu, cuda or cuda:N", "auto", .word = &o->device},
@@ -192,6 +247,8 @@ static void parse_options(language_options *o, int argc, char **argv, const lang
         {"--log-every", "steps between progress lines", "a twentieth of the steps", .integer = &o->log_every, 1,
          INT32_MAX},
         {"--sample", "bytes to generate; 0 for none", "400", .integer = &o->sample, 0, 1 << 20},
+        {"--checkpoint", "a file to save the run in, and to resume from if it exists", "none", .word = &o->checkpoint},
+        {"--save-every", "steps between checkpoints", "100", .integer = &o->save_every, 1, INT32_MAX},
         {"--no-graph", "queue each step's ops one by one", NULL, .given = &o->no_graph},
         {"--layers", "the model's depth", kind->default_layers, .integer = &o->layers, 1, 1024},
         {"--width", "features a position", kind->default_width, .integer = &o->width, 1, 1 << 16},

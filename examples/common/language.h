@@ -8,8 +8,8 @@ enum { VOCABULARY = 256 };
 
 /* A size, a learning rate or a dtype of 0 stands for its default. */
 typedef struct {
-    const char *device, *text;
-    int64_t steps, batch, layers, width, heads, context, log_every, sample, seed;
+    const char *device, *text, *checkpoint;
+    int64_t steps, batch, layers, width, heads, context, log_every, save_every, sample, seed;
     double lr, dropout;
     nf_dtype dtype;
     bool no_graph;

@@ -31,6 +31,11 @@ progress progress_begin(int64_t steps, int64_t log_every, int64_t items, const c
                       .timed_from = now};
 }
 
+void progress_skip(progress *p, int64_t done) {
+    int64_t half = (p->steps - done) / 2;
+    p->untimed = done + (half < UNTIMED_STEPS ? half : UNTIMED_STEPS);
+}
+
 static void print_line(const progress *p, int64_t step) {
     printf("step %5" PRId64 "/%" PRId64 "  loss %.4f", step, p->steps, p->loss);
     if (p->step_seconds > 0) {
@@ -42,15 +47,18 @@ static void print_line(const progress *p, int64_t step) {
     fflush(stdout);
 }
 
+bool read_loss(nf_ctx *c, int64_t step, nf_tensor *loss, double *value) {
+    nf_read_scalar(c, loss, value);
+    return healthy(c) &&
+           (isfinite(*value) || complain("the loss is %g at step %" PRId64 ": try a smaller --lr", *value, step));
+}
+
 bool progress_update(progress *p, nf_ctx *c, int64_t step, nf_tensor *loss) {
     bool report = step == 1 || step == p->steps || step % p->log_every == 0;
     if (!report && step != p->untimed)
         return healthy(c);
-    nf_read_scalar(c, loss, &p->loss);
-    if (!healthy(c))
+    if (!read_loss(c, step, loss, &p->loss))
         return false;
-    if (!isfinite(p->loss))
-        return complain("the loss is %g at step %" PRId64 ": try a smaller --lr", p->loss, step);
     if (step == p->untimed)
         p->timed_from = seconds();
     if (step > p->untimed)

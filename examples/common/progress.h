@@ -17,6 +17,12 @@ typedef struct {
 /* Starts the clock. A step does `items` of `unit`, such as 64 "images". A log_every of 0 gives 20 lines. */
 progress progress_begin(int64_t steps, int64_t log_every, int64_t items, const char *unit);
 
+/* For a run that resumes after this many steps. */
+void progress_skip(progress *p, int64_t done);
+
+/* Complains and returns false if the context has failed or the loss is not finite. */
+bool read_loss(nf_ctx *c, int64_t step, nf_tensor *loss, double *value);
+
 /* Call it after queueing each step, counting from 1. It reads the loss, and so waits for the device, only when a line
  * or the clock is due. Complains and returns false if the context has failed or the loss is not finite. */
 bool progress_update(progress *p, nf_ctx *c, int64_t step, nf_tensor *loss);
