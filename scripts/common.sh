@@ -28,6 +28,8 @@ have_package() {
     libjansson-dev) have_header jansson.h ;;
     libxxhash-dev) have_header xxhash.h ;;
     libomp-dev) compgen -G '/usr/lib*/llvm*/lib/clang/*/include/omp.h' >/dev/null || [[ -e /usr/include/omp.h ]] ;;
+    libclang-rt-dev) compgen -G "$(clang -print-resource-dir 2>/dev/null)/lib/*/libclang_rt.fuzzer*" >/dev/null ;;
+    dpkg-dev) have_command dpkg-shlibdeps ;;
     python3-venv) python3 -c 'import ensurepip' 2>/dev/null ;;
     *) have_command "$1" ;;
     esac

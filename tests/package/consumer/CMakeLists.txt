@@ -1,11 +1,27 @@
-# A user's project, which check.sh copies out of the tree along with examples/vector_add.c.
+# A user's project, which the scripts above copy out of the tree along with examples/vector_add.c.
 cmake_minimum_required(VERSION 3.25)
 project(consumer LANGUAGES C)
 
-find_package(neuralforge 0.1 REQUIRED)
+set(languages c)
+if(WITH_CXX)
+    enable_language(CXX)
+    list(APPEND languages cpp)
+endif()
 
-add_executable(cmake_shared vector_add.c)
-target_link_libraries(cmake_shared PRIVATE neuralforge::neuralforge)
+if(FROM_GIT)
+    include(FetchContent)
+    FetchContent_Declare(neuralforge GIT_REPOSITORY ${FROM_GIT} GIT_TAG main)
+    FetchContent_MakeAvailable(neuralforge)
+elseif(FROM_FOLDER)
+    add_subdirectory(${FROM_FOLDER} _deps/neuralforge-build)
+else()
+    find_package(neuralforge 0.1 REQUIRED)
+endif()
 
-add_executable(cmake_static vector_add.c)
-target_link_libraries(cmake_static PRIVATE neuralforge::neuralforge_static)
+foreach(language IN LISTS languages)
+    add_executable(${language}_shared vector_add.${language})
+    target_link_libraries(${language}_shared PRIVATE neuralforge::neuralforge)
+
+    add_executable(${language}_static vector_add.${language})
+    target_link_libraries(${language}_static PRIVATE neuralforge::neuralforge_static)
+endforeach()
