@@ -76,13 +76,13 @@ void nfi_manifest_add_module(nf_ctx *c, nfi_manifest *m, const nf_module *module
 
 static size_t list_length(const char *const *pairs) {
     size_t length = 0;
-    while (pairs && pairs[length] && pairs[length + 1])
+    while (pairs[length] && pairs[length + 1])
         length += 2;
     return length;
 }
 
 static const char **merge_metadata(nf_ctx *c, const char *op, const char *const *theirs, const char *const *own) {
-    const size_t given = list_length(theirs);
+    const size_t given = theirs ? list_length(theirs) : 0;
     if (theirs && theirs[given])
         return nfi_refuse(c, NF_ERR_ARGUMENT, "%s: the metadata key \"%.200s\" has no value", op, theirs[given]);
     const char **all = calloc(given + list_length(own) + 1, sizeof *all);
