@@ -1,6 +1,9 @@
 add_executable(vector_add vector_add.c)
 target_link_libraries(vector_add PRIVATE neuralforge::neuralforge)
 
+add_executable(custom_kernel custom_kernel.c)
+target_link_libraries(custom_kernel PRIVATE neuralforge::neuralforge)
+
 file(GLOB common_sources CONFIGURE_DEPENDS common/*.c)
 add_library(example_common STATIC ${common_sources})
 target_include_directories(example_common PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
@@ -17,6 +20,8 @@ endforeach()
 if(NF_BUILD_TESTS)
     nf_add_test(vector_add PROGRAM vector_add)
     set_tests_properties(vector_add PROPERTIES PASS_REGULAR_EXPRESSION "11 22 33 44, on ")
+
+    nf_add_test(custom_kernel PROGRAM custom_kernel GPU)
 
     nf_add_test(priority PROGRAM priority ARGS cpu)
     set_tests_properties(priority PROPERTIES PASS_REGULAR_EXPRESSION "priority -1 +[1-9]")

@@ -138,6 +138,7 @@ void nf_ctx_free(nf_ctx *c) {
         }
         nfi_queue_release(c->queue);
         nf_ctx *source = c->source;
+        free(c->long_message);
         free(c);
         c = source;
     }
@@ -162,6 +163,8 @@ nf_status nf_sync(nf_ctx *c) {
 }
 
 const char *nf_error_message(const nf_ctx *c) {
+    if (c && c->long_message)
+        return c->long_message;
     return c ? c->error.message : "the context is NULL: nf_ctx_new ran out of host memory";
 }
 
@@ -170,6 +173,8 @@ nf_status nf_clear_error(nf_ctx *c) {
         return nf_check(c);
     c->error.status = NF_OK;
     c->error.message[0] = '\0';
+    free(c->long_message);
+    c->long_message = NULL;
     return c->queue->device->backend->recover(c->queue, &c->error);
 }
 

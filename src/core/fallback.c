@@ -34,7 +34,7 @@ int64_t nf_fallback_count(const nf_ctx *c, nf_fallback_kind kind) {
 }
 
 bool nfi_op_can_move(nfi_op op) {
-    return op != NFI_OP_OPTIM_STEP;
+    return op != NFI_OP_OPTIM_STEP && op != NFI_OP_USER_KERNEL;
 }
 
 static void cover(mirror_list *list, const nfi_view *view, bool written) {

@@ -3,6 +3,7 @@
 #include "cuda/families.h"
 #include "cuda/gemm.h"
 #include "cuda/runtime.h"
+#include "cuda/user_kernel.h"
 
 #include <stdlib.h>
 
@@ -61,6 +62,7 @@ static const nfi_cuda_launcher launchers[NFI_OP_COUNT] = {
     [NFI_OP_DROPOUT] = nfi_cuda_dropout,
     [NFI_OP_OPTIM_STEP] = nfi_cuda_optim_step,
     [NFI_OP_OPTIM_RATE] = nfi_cuda_optim_rate,
+    [NFI_OP_USER_KERNEL] = nfi_cuda_user_kernel,
 };
 
 static nf_status run(const nfi_call *call) {
@@ -258,4 +260,5 @@ const nfi_backend nfi_cuda_backend = {
     .order_stream = nfi_cuda_order_stream,
     .drain = nfi_cuda_drain,
     .check_address = nfi_cuda_check_address,
+    .kernel_load = nfi_cuda_user_kernel_load,
 };

@@ -45,27 +45,34 @@ static CUresult load_module(nfi_cuda_function *function, const void *code) {
 }
 
 /* Leaves the driver's verdict on the code in *result. */
-static nf_status build_and_load(nfi_cuda_function *function, bool fresh, CUresult *result, nfi_error *error) {
-    const nfi_cuda_recipe recipe = {
-        .sources = nfi_cuda_sources, .kernel = &function->kernel, .target = function->target};
+static nf_status build_and_load(nfi_cuda_function *function, const nfi_cuda_source *sources, bool fresh,
+                                CUresult *result, char **log, nfi_error *error) {
+    const nfi_cuda_recipe recipe = {.sources = sources, .kernel = &function->kernel, .target = function->target};
     const int64_t start = nfi_profile_now();
     nfi_cuda_image image;
     const nf_status status = nfi_cuda_build(&recipe, fresh, &image, error);
     if (status == NF_OK) {
         function->compile_seconds = image.log ? 1e-9 * (double)(nfi_profile_now() - start) : 0;
         *result = load_module(function, image.code);
+    } else if (log && status == NF_ERR_COMPILE) {
+        *log = image.log;
+        image.log = NULL;
     }
     nfi_cuda_image_free(&image);
     return status;
 }
 
-static nf_status load(nfi_cuda_device *device, nfi_cuda_function *function, nfi_error *error) {
+nf_status nfi_cuda_function_load(nfi_cuda_device *device, nfi_cuda_function *function, const nfi_cuda_source *sources,
+                                 char **log, nfi_error *error) {
     CUresult result = CUDA_SUCCESS;
-    NFI_TRY(build_and_load(function, false, &result, error));
+    NFI_TRY(build_and_load(function, sources, false, &result, log, error));
+    if (result == CUDA_ERROR_NOT_FOUND && sources != nfi_cuda_sources)
+        return nfi_fail(error, NF_ERR_COMPILE, "the source has no kernel %s; declare it extern \"C\" __global__",
+                        function->kernel.entry);
     if (function->compile_seconds == 0 && nfi_cuda_check(device, result, "loading", NULL) == NF_ERR_BACKEND) {
         nfi_log(NF_LOG_INFO, "the driver refused the cached code of %s (CUDA error %d), which will be replaced",
                 function->label.text, (int)result);
-        NFI_TRY(build_and_load(function, true, &result, error));
+        NFI_TRY(build_and_load(function, sources, true, &result, log, error));
     }
     if (result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION)
         return nfi_fail(error, NF_ERR_UNAVAILABLE,
@@ -90,7 +97,7 @@ static nfi_cuda_function *function_new(const nfi_call *call, const nfi_cuda_kern
     function->label = nfi_cuda_label_of(kernel, queue->target);
     function->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     const int64_t began = nfi_profile_now();
-    if (load(nfi_cuda_device_of(queue), function, call->error) != NF_OK) {
+    if (nfi_cuda_function_load(nfi_cuda_device_of(queue), function, nfi_cuda_sources, NULL, call->error) != NF_OK) {
         free(function);
         return NULL;
     }

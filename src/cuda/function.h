@@ -32,4 +32,14 @@ nfi_cuda_function *nfi_cuda_function_get(const nfi_call *call, const nfi_cuda_ke
 nf_status nfi_cuda_launch_function(const nfi_call *call, nfi_cuda_function *function, nfi_cuda_grid grid,
                                    const void *params);
 
+/* For a kernel outside the table, whose kernel, target and label are set. If it does not compile, *log (nullable) takes
+ * the compiler's log. */
+nf_status nfi_cuda_function_load(nfi_cuda_device *device, nfi_cuda_function *function, const nfi_cuda_source *sources,
+                                 char **log, nfi_error *error);
+
+/* What stands before and after a call to the driver that launches a kernel. */
+nf_status nfi_cuda_prepare_launch(const nfi_call *call, nfi_cuda_function *function, nfi_cuda_grid grid);
+nf_status nfi_cuda_check_launch(const nfi_call *call, const nfi_cuda_function *function, nfi_cuda_grid grid,
+                                CUresult result);
+
 #endif

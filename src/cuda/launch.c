@@ -35,7 +35,8 @@ void nfi_cuda_define_type(nfi_cuda_kernel *kernel, const char *name, nf_dtype dt
     add_define(kernel, name, dtype == NF_BOOL ? "boolean" : nf_dtype_name(dtype), 0);
 }
 
-static nf_status check(const nfi_call *call, const nfi_cuda_function *function, nfi_cuda_grid grid, CUresult result) {
+nf_status nfi_cuda_check_launch(const nfi_call *call, const nfi_cuda_function *function, nfi_cuda_grid grid,
+                                CUresult result) {
     if (result == CUDA_SUCCESS)
         return NF_OK;
     if (result == CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES)
@@ -122,14 +123,19 @@ static CUresult launch(const nfi_call *call, nfi_cuda_function *function, nfi_cu
     return nfi_cuda_driver.cuLaunchKernelEx(&config, function->handle, arguments, NULL);
 }
 
-nf_status nfi_cuda_launch_function(const nfi_call *call, nfi_cuda_function *function, nfi_cuda_grid grid,
-                                   const void *params) {
+nf_status nfi_cuda_prepare_launch(const nfi_call *call, nfi_cuda_function *function, nfi_cuda_grid grid) {
     if (nfi_log_enabled(NF_LOG_INFO))
         log_launch(call, function, grid);
-    NFI_TRY(check(call, function, grid, allow_shared_memory(call, function, grid.shared_bytes)));
+    NFI_TRY(nfi_cuda_check_launch(call, function, grid, allow_shared_memory(call, function, grid.shared_bytes)));
     if (call->queue->track)
         nfi_track_kernel(call->queue->track, function->kernel.entry);
-    NFI_TRY(check(call, function, grid, launch(call, function, grid, params)));
+    return NF_OK;
+}
+
+nf_status nfi_cuda_launch_function(const nfi_call *call, nfi_cuda_function *function, nfi_cuda_grid grid,
+                                   const void *params) {
+    NFI_TRY(nfi_cuda_prepare_launch(call, function, grid));
+    NFI_TRY(nfi_cuda_check_launch(call, function, grid, launch(call, function, grid, params)));
     nfi_cuda_queue_of(call)->refusals.launches++;
     return NF_OK;
 }
@@ -186,11 +192,11 @@ nf_status nfi_cuda_resident(const nfi_call *call, const nfi_cuda_kernel *kernel,
     nfi_cuda_function *function = nfi_cuda_function_get(call, kernel);
     if (!function)
         return call->error->status;
-    NFI_TRY(check(call, function, grid, allow_shared_memory(call, function, grid.shared_bytes)));
+    NFI_TRY(nfi_cuda_check_launch(call, function, grid, allow_shared_memory(call, function, grid.shared_bytes)));
     pthread_mutex_lock(&function->lock);
     const CUresult result = recall_residency(call, function, grid, count);
     pthread_mutex_unlock(&function->lock);
-    return check(call, function, grid, result);
+    return nfi_cuda_check_launch(call, function, grid, result);
 }
 
 nf_status nfi_cuda_zero(const nfi_call *call, void *data, size_t bytes) {

@@ -118,6 +118,8 @@ static bool gather(nf_ctx *c, nfi_visit *visit, nfi_gradients *g) {
 }
 
 static void borrow_buffers(nf_ctx *c, const nfi_node *node, nfi_gradients *g) {
+    if (node->dispose)
+        return; /* a user's callback may ask for the very gradient whose lock a loan would hold */
     for (int i = 0; i < node->inputs; i++)
         if (g->in[i] && g->in[i]->storage->is_gradient)
             return; /* the derivative might read the very buffer that it would write */

@@ -2,10 +2,12 @@
 #include "engine/capture.h"
 
 #include "base/array.h"
+#include "core/user_kernel.h"
 #include "engine/graph.h"
 #include "engine/launch.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 nf_graph *nfi_capture_pause(nf_ctx *c) {
     nf_graph *graph = c ? c->capture : NULL;
@@ -70,7 +72,8 @@ bool nfi_capture_record(nf_ctx *c, const nfi_call *call) {
         views += call->out[i] != NULL;
     nfi_call **calls = nfi_array_reserve(graph->calls, &graph->call_capacity, graph->call_count + 1, sizeof(void *));
     graph->calls = calls ? calls : graph->calls;
-    nfi_call *copy = calls ? malloc(sizeof *copy + views * sizeof(nfi_view)) : NULL;
+    const size_t launch_bytes = call->user ? sizeof *call->user : 0;
+    nfi_call *copy = calls ? malloc(sizeof *copy + views * sizeof(nfi_view) + launch_bytes) : NULL;
     if (!copy)
         return nfi_out_of_memory(c, "a graph");
     *copy = *call;
@@ -79,6 +82,8 @@ bool nfi_capture_record(nf_ctx *c, const nfi_call *call) {
         copy->in[i] = keep_view(call->in[i], &room);
     for (int i = 0; i < NFI_MAX_OUTPUTS; i++)
         copy->out[i] = keep_view(call->out[i], &room);
+    if (call->user)
+        copy->user = memcpy(room, call->user, launch_bytes);
     calls[graph->call_count++] = copy;
     return true;
 }

@@ -37,6 +37,8 @@ static void destroy_node(nfi_origin *origin) {
             }
         }
         nfi_node_free_saved(node);
+        if (node->dispose)
+            node->dispose(node->attrs.function);
         free(node);
     }
 }
