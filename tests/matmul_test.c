@@ -21,6 +21,7 @@ static const matmul_case products[] = {
     {"dot", {INPUT("a", 7)}, {INPUT("b", 7)}, BF16 | F64, 0},
     {"vector_matrix", {INPUT("a", 7)}, {INPUT("b", 2, 7, 3)}, BF16 | F64, 0},
     {"matrix_vector", {INPUT("a", 2, 5, 7)}, {INPUT("b", 7)}, BF16 | F64, 0},
+    {"one_row", {INPUT("a", 1, 67)}, {INPUT("b", 67, 603)}, F32 | F64, EVERY_LAYOUT},
     {"outer", {INPUT("a", 5, 1)}, {INPUT("b", 1, 3)}, F16 | F32, 0},
     {"batched", {INPUT("a", 2, 4, 5, 7)}, {INPUT("b", 2, 4, 7, 3)}, NFI_FLOATS, 0},
     {"broadcast", {INPUT("a", 2, 1, 5, 7)}, {INPUT("b", 4, 7, 3)}, NFI_FLOATS, 0},
@@ -59,6 +60,7 @@ int main(int argc, char **argv) {
     add_linear("", NFI_FLOATS, (case_input){INPUT("x", 2, 5, 7)}, 3);
     add_linear("_aligned", NFI_FLOATS, (case_input){INPUT("x", 9, 16)}, 24);
     add_linear("_vector", BF16 | F64, (case_input){INPUT("x", 7)}, 3);
+    add_linear("_one_row", F32, (case_input){INPUT("x", 1, 67)}, 603);
     add_linear("_one_output", BF16 | F32, (case_input){INPUT("x", 9, 7)}, 1);
     add_linear("_autocast", NFI_HALVES, (case_input){INPUT("x", 2, 65, 64), .wide = true}, 192);
     add_linear("_50257", BF16, (case_input){INPUT("x", 5, 16)}, 50257);

@@ -52,6 +52,22 @@ static blas_layout layout_of(nfi_matrix m) {
     return (blas_layout){as_is ? CblasNoTrans : CblasTrans, (int)(m.rows == 1 ? m.columns : m.row_stride)};
 }
 
+/* For one row. GEMM would first copy all of b, which takes longer than the product itself. */
+static void gemv(nfi_matrix c, bool accumulate, double scale, nfi_matrix a, nfi_matrix b) {
+    const blas_layout layout = layout_of(b);
+    const bool as_is = layout.transpose == CblasNoTrans;
+    const enum CBLAS_TRANSPOSE transpose = as_is ? CblasTrans : CblasNoTrans;
+    const int rows = (int)(as_is ? b.rows : b.columns), columns = (int)(as_is ? b.columns : b.rows);
+    const int step = a.columns == 1 ? 1 : (int)a.column_stride;
+    if (!accumulate) /* some versions of OpenBLAS multiply by a beta of 0, and so keep a NaN that was there */
+        memset(c.data, 0, (size_t)c.columns * nf_dtype_size(c.dtype));
+    if (c.dtype == NF_F64)
+        cblas_dgemv(CblasRowMajor, transpose, rows, columns, scale, b.data, layout.leading, a.data, step, 1, c.data, 1);
+    else
+        cblas_sgemv(CblasRowMajor, transpose, rows, columns, (float)scale, b.data, layout.leading, a.data, step, 1,
+                    c.data, 1);
+}
+
 static void gemm(nfi_matrix c, bool accumulate, double scale, nfi_matrix a, nfi_matrix b) {
     const blas_layout left = layout_of(a), right = layout_of(b), result = layout_of(c);
     const int m = (int)c.rows, n = (int)c.columns, k = (int)a.columns;
@@ -79,8 +95,8 @@ void nfi_blas_multiply(nfi_matrix c, bool accumulate, double scale, nfi_matrix a
             for (int64_t l = 0; l < a.columns; l += k_step) {
                 const int64_t m = nfi_min(m_step, c.rows - i), n = nfi_min(n_step, c.columns - j);
                 const int64_t k = nfi_min(k_step, a.columns - l);
-                gemm(nfi_matrix_block(c, i, m, j, n), accumulate || l > 0, scale, nfi_matrix_block(a, i, m, l, k),
-                     nfi_matrix_block(b, l, k, j, n));
+                (m == 1 ? gemv : gemm)(nfi_matrix_block(c, i, m, j, n), accumulate || l > 0, scale,
+                                       nfi_matrix_block(a, i, m, l, k), nfi_matrix_block(b, l, k, j, n));
             }
 }
 

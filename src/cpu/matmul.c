@@ -62,7 +62,9 @@ static nf_status multiply(product_job *job, nfi_scratch *scratch) {
     NFI_TRY(nfi_blas_operand(scratch, &job->b));
     const nfi_matrix c = nfi_matrix_of(job->product, 0);
     const int64_t batches = nfi_view_numel(job->product) / (c.rows * c.columns);
-    int64_t down = nfi_ceil_div(c.rows, MAX_TILE), across = nfi_ceil_div(c.columns, MAX_TILE);
+    /* One row repacks nothing. If b's columns are dense too, narrow tiles cost no more and share the work evenly. */
+    const bool narrow = c.rows == 1 && nfi_matrix_of(&job->b, 0).row_stride == 1;
+    int64_t down = nfi_ceil_div(c.rows, MAX_TILE), across = nfi_ceil_div(c.columns, narrow ? MIN_TILE : MAX_TILE);
     for (;;) {
         job->tile_rows = tile_length(c.rows, down);
         job->tile_columns = tile_length(c.columns, across);
