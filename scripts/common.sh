@@ -9,9 +9,10 @@ have_command() {
     command -v "$1" >/dev/null
 }
 
+# have_header NAME [FLAG...]
 have_header() {
     compgen -G ".deps/usr/include/$1" >/dev/null || compgen -G ".deps/usr/include/*/*/$1" >/dev/null ||
-        "${CC:-cc}" -E -x c -include "$1" /dev/null &>/dev/null
+        "${CC:-cc}" -E -x c "${@:2}" -include "$1" /dev/null &>/dev/null
 }
 
 have_openblas() {
@@ -27,6 +28,8 @@ have_package() {
     libcmocka-dev) have_header cmocka.h ;;
     libjansson-dev) have_header jansson.h ;;
     libxxhash-dev) have_header xxhash.h ;;
+    libpcre2-dev) have_header pcre2.h -DPCRE2_CODE_UNIT_WIDTH=8 ;;
+    zlib1g-dev) have_header zlib.h ;;
     libomp-dev) compgen -G '/usr/lib*/llvm*/lib/clang/*/include/omp.h' >/dev/null || [[ -e /usr/include/omp.h ]] ;;
     libclang-rt-dev) compgen -G "$(clang -print-resource-dir 2>/dev/null)/lib/*/libclang_rt.fuzzer*" >/dev/null ;;
     dpkg-dev) have_command dpkg-shlibdeps ;;
@@ -53,4 +56,4 @@ need_packages() {
 }
 
 library_packages=(gcc libc6-dev make cmake libopenblas-dev libjansson-dev libxxhash-dev)
-test_packages=("${library_packages[@]}" libcmocka-dev pkg-config)
+test_packages=("${library_packages[@]}" libcmocka-dev libpcre2-dev zlib1g-dev pkg-config)
