@@ -52,3 +52,8 @@ if(ZLIB_FOUND AND NF_BUILD_TESTS)
     endforeach()
     nf_add_test(train_cnn.cuda PROGRAM ${check} GPU ARGS $<TARGET_FILE:train_cnn> gpu)
 endif()
+
+add_subdirectory(llm)
+if(TARGET example_llm)
+    add_subdirectory(gpt2)
+endif()

@@ -1,0 +1,27 @@
+/* The program's commands, and what they share. Each command returns the exit code. */
+#ifndef EXAMPLES_GPT2_COMMANDS_H
+#define EXAMPLES_GPT2_COMMANDS_H
+
+#include "common/cli.h"
+#include "llm/tokenizer.h"
+#include "weights.h"
+
+int generate_main(int argc, char **argv);
+int finetune_main(int argc, char **argv);
+
+typedef struct {
+    const char *folder;
+    nf_ctx *c;
+    gpt2 model;
+    tokenizer *tokenizer;
+    token_list tokens;
+} workspace;
+
+/* Reads all but the weights, and encodes the file or, if that is NULL, the text. Call workspace_close either way. */
+bool workspace_open(workspace *w, const char *device, const char *file, const char *text);
+void workspace_close(workspace *w);
+
+/* Exits with EXIT_USAGE if an option that is needed was not given. */
+void require(const char *value, const char *option);
+
+#endif

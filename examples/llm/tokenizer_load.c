@@ -1,0 +1,325 @@
+/* Reading a tokenizer. A setting that would change the ids, and is not implemented, is refused by name. */
+#include "tokenizer_state.h"
+
+#include "common/cli.h"
+#include "files.h"
+
+#include <string.h>
+
+enum { MAX_TOKENS = 1 << 21, LETTERS = 0x144 };
+
+/* Unicode's white space. PCRE2's \s would take U+180E too. */
+#define SPACE "\\t-\\r\\x{85}\\p{Z}"
+static const char WORD_PATTERN[] =
+    "'(?:[stmd]|re|ve|ll)| ?(?:\\p{L}+|\\p{N}+|[^" SPACE "\\p{L}\\p{N}]+)|[" SPACE "]+(?![^" SPACE "])|[" SPACE "]+";
+
+typedef struct {
+    tokenizer *t;
+    const char *folder;
+    file_path path;              /* of the file being read */
+    json_t *vocabulary;          /* borrowed */
+    int byte_of_letter[LETTERS]; /* or -1 */
+} loader;
+
+static bool refuse(const loader *l, const char *what) {
+    return complain("%s has %s, which this tokenizer does not implement", l->path.text, what);
+}
+
+/* Tokens are spelled in letters that stand for bytes: a visible byte for itself, and the others for U+0100 onwards. */
+static void map_letters(loader *l) {
+    memset(l->byte_of_letter, -1, sizeof l->byte_of_letter);
+    for (int byte = 0, spare = BYTE_VALUES; byte < BYTE_VALUES; byte++) {
+        const bool visible = (byte > ' ' && byte < 0x7f) || (byte > 0xa0 && byte != 0xad);
+        l->byte_of_letter[visible ? byte : spare++] = byte;
+    }
+}
+
+/* Writes the bytes that the letters stand for, and returns how many, or 0 if one stands for none. */
+static size_t decode_letters(const loader *l, const char *letters, char *bytes) {
+    size_t size = 0;
+    for (const unsigned char *at = (const unsigned char *)letters; *at; at++) {
+        int letter = *at;
+        if (letter >= 0x80)
+            letter = letter < 0xe0 ? (letter & 0x1f) << 6 | (*++at & 0x3f) : LETTERS;
+        if (letter >= LETTERS || l->byte_of_letter[letter] < 0)
+            return 0;
+        bytes[size++] = (char)l->byte_of_letter[letter];
+    }
+    return size;
+}
+
+/* Gives an id this text as its spelling. Returns the id, or -1. */
+static int32_t define_token(const loader *l, const char *text, const json_t *number) {
+    tokenizer *t = l->t;
+    const json_int_t id = json_is_integer(number) ? json_integer_value(number) : -1;
+    if (!text || id < 0 || id >= MAX_TOKENS) {
+        complain("%s: the token \"%s\" needs a text, and an id from 0 to %d", l->path.text, text ? text : "",
+                 MAX_TOKENS - 1);
+        return -1;
+    }
+    char *bytes = strdup(text);
+    if (!bytes) {
+        complain("out of memory for the vocabulary");
+        return -1;
+    }
+    free(t->spellings[id].bytes);
+    t->spellings[id] = (spelling){bytes, strlen(text)};
+    t->size = id < t->size ? t->size : (int32_t)id + 1;
+    return (int32_t)id;
+}
+
+static bool read_vocabulary(loader *l, json_t *vocabulary) {
+    if (json_object_size(vocabulary) == 0)
+        return complain("%s has no vocabulary", l->path.text);
+    l->vocabulary = vocabulary;
+    const char *letters;
+    json_t *number;
+    json_object_foreach(vocabulary, letters, number) {
+        const int32_t id = define_token(l, letters, number);
+        if (id < 0)
+            return false;
+        spelling *s = &l->t->spellings[id];
+        const size_t size = decode_letters(l, letters, s->bytes);
+        if (size == 0)
+            memcpy(s->bytes, letters, s->size);
+        else
+            s->size = size;
+        if (size == 1)
+            l->t->byte_ids[(unsigned char)s->bytes[0]] = id;
+    }
+    return true;
+}
+
+static int32_t id_of(const loader *l, const char *letters) {
+    const json_t *number = json_object_get(l->vocabulary, letters);
+    return number ? (int32_t)json_integer_value(number) : -1;
+}
+
+static bool add_merge(const loader *l, const char *left, const char *right) {
+    char *both;
+    if (asprintf(&both, "%s%s", left, right) < 0)
+        return complain("out of memory for the merges");
+    const int32_t left_id = id_of(l, left), right_id = id_of(l, right), merged = id_of(l, both);
+    free(both);
+    if (left_id < 0 || right_id < 0 || merged < 0)
+        return complain("%s merges \"%s\" and \"%s\", but the vocabulary lacks one of them or the result", l->path.text,
+                        left, right);
+    bpe_add(&l->t->merges, left_id, right_id, merged);
+    return true;
+}
+
+static bool add_merge_line(const loader *l, const char *line) {
+    const char *space = strchr(line, ' ');
+    if (!space)
+        return complain("%s has the merge \"%s\", which is not two tokens with a space between", l->path.text, line);
+    char *left = strndup(line, (size_t)(space - line));
+    bool ok = left ? add_merge(l, left, space + 1) : complain("out of memory for the merges");
+    free(left);
+    return ok;
+}
+
+/* Older files have "a b", and newer ones ["a", "b"]. */
+static bool read_merge_list(const loader *l, const json_t *merges) {
+    if (!json_is_array(merges))
+        return complain("%s has no list of merges", l->path.text);
+    bool ok = bpe_init(&l->t->merges, json_array_size(merges)) || complain("out of memory for the merges");
+    for (size_t i = 0; ok && i < json_array_size(merges); i++) {
+        json_t *merge = json_array_get(merges, i);
+        const char *left, *right;
+        if (json_is_string(merge))
+            ok = add_merge_line(l, json_string_value(merge));
+        else if (json_unpack(merge, "[ss!]", &left, &right) == 0)
+            ok = add_merge(l, left, right);
+        else
+            ok = complain("%s: merge %zu is not a pair of tokens", l->path.text, i);
+    }
+    return ok;
+}
+
+static bool read_merges_txt(loader *l) {
+    l->path = path_in(l->folder, "merges.txt");
+    size_t size, lines = 1;
+    char *text = read_text(l->path.text, &size), *rest = NULL;
+    if (!text)
+        return false;
+    for (size_t i = 0; i < size; i++)
+        lines += text[i] == '\n' || text[i] == '\r';
+    bool ok = bpe_init(&l->t->merges, lines) || complain("out of memory for the merges");
+    for (char *line = strtok_r(text, "\r\n", &rest); ok && line; line = strtok_r(NULL, "\r\n", &rest))
+        ok = strncmp(line, "#version", strlen("#version")) == 0 || add_merge_line(l, line);
+    free(text);
+    return ok;
+}
+
+static bool add_whole_token(const loader *l, const char *text, const json_t *number, const json_t *settings) {
+    tokenizer *t = l->t;
+    if (json_is_true(member(settings, "lstrip")) || json_is_true(member(settings, "rstrip")) ||
+        json_is_true(member(settings, "single_word")))
+        return refuse(l, "an added token with lstrip, rstrip or single_word");
+    const int32_t id = define_token(l, text && *text ? text : NULL, number);
+    if (id < 0)
+        return false;
+    int32_t *grown = realloc(t->added, (t->added_count + 1) * sizeof *grown);
+    if (!grown)
+        return complain("out of memory for the added tokens");
+    t->added = grown;
+    t->added[t->added_count++] = id;
+    t->begins_added[(unsigned char)t->spellings[id].bytes[0]] = true;
+    return true;
+}
+
+static bool add_pattern(const loader *l, const char *pattern) {
+    if (l->t->pattern_count == MAX_PATTERNS)
+        return refuse(l, "so many pre-tokenizers");
+    int error;
+    PCRE2_SIZE offset;
+    pcre2_code *code =
+        pcre2_compile((PCRE2_SPTR)pattern, PCRE2_ZERO_TERMINATED, PCRE2_UTF | PCRE2_UCP, &error, &offset, NULL);
+    if (!code) {
+        PCRE2_UCHAR reason[128];
+        pcre2_get_error_message(error, reason, sizeof reason);
+        return complain("%s has the pattern %s, which PCRE2 refuses: %s", l->path.text, pattern, (char *)reason);
+    }
+    (void)pcre2_jit_compile(code, PCRE2_JIT_COMPLETE); /* where there is no JIT, matching is only slower */
+    l->t->patterns[l->t->pattern_count++] = code;
+    return true;
+}
+
+/* One that comes before ByteLevel in a sequence. */
+static bool read_splitter(const loader *l, const json_t *step) {
+    const char *regex = json_string_value(member(member(step, "pattern"), "Regex"));
+    if (member_is(step, "type", "Digits"))
+        return add_pattern(l, json_is_true(member(step, "individual_digits")) ? "\\p{N}" : "\\p{N}+");
+    if (member_is(step, "type", "Split") && regex && member_is(step, "behavior", "Isolated"))
+        return add_pattern(l, regex);
+    return refuse(l, "a pre_tokenizer other than Digits or an isolating Split before ByteLevel");
+}
+
+static bool read_pre_tokenizer(const loader *l, const json_t *last) {
+    const json_t *steps = member(last, "pretokenizers");
+    for (size_t i = 0; i < json_array_size(steps); i++) {
+        last = json_array_get(steps, i);
+        if (i + 1 < json_array_size(steps) && !read_splitter(l, last))
+            return false;
+    }
+    if (!member_is(last, "type", "ByteLevel"))
+        return refuse(l, "a pre_tokenizer that does not end in ByteLevel");
+    l->t->add_prefix_space = json_is_true(member(last, "add_prefix_space"));
+    if (l->t->add_prefix_space && l->t->pattern_count > 0)
+        return refuse(l, "add_prefix_space after another pre_tokenizer");
+    return json_is_false(member(last, "use_regex")) || add_pattern(l, WORD_PATTERN);
+}
+
+static bool read_tokenizer_json(loader *l, json_t *root) {
+    const json_t *model = member(root, "model"), *added = member(root, "added_tokens");
+    if (member(model, "type") && !member_is(model, "type", "BPE"))
+        return refuse(l, "a model other than BPE");
+    if (member(root, "normalizer"))
+        return refuse(l, "a normalizer");
+    if (json_is_true(member(model, "ignore_merges")) || json_number_value(member(model, "dropout")) > 0)
+        return refuse(l, "ignore_merges or dropout");
+    if (json_string_length(member(model, "continuing_subword_prefix")) ||
+        json_string_length(member(model, "end_of_word_suffix")))
+        return refuse(l, "a prefix or suffix for parts of words");
+    bool ok = read_vocabulary(l, member(model, "vocab")) && read_merge_list(l, member(model, "merges")) &&
+              read_pre_tokenizer(l, member(root, "pre_tokenizer"));
+    for (size_t i = 0; ok && i < json_array_size(added); i++) {
+        const json_t *token = json_array_get(added, i);
+        ok = add_whole_token(l, json_string_value(member(token, "content")), member(token, "id"), token);
+    }
+    return ok;
+}
+
+/* These files name no special token, so GPT-2's is taken as one. */
+static bool read_vocab_json(loader *l, json_t *root) {
+    static const char end[] = "<|endoftext|>";
+    return read_vocabulary(l, root) && add_pattern(l, WORD_PATTERN) &&
+           (!member(root, end) || add_whole_token(l, end, member(root, end), NULL)) && read_merges_txt(l);
+}
+
+static bool read_added_tokens_json(loader *l, json_t *root) {
+    const char *text;
+    json_t *number;
+    json_object_foreach(root, text, number) {
+        if (!add_whole_token(l, text, number, NULL))
+            return false;
+    }
+    return true;
+}
+
+static bool read_tokenizer_config(loader *l, json_t *root) {
+    if (member(root, "add_prefix_space"))
+        l->t->add_prefix_space = json_is_true(member(root, "add_prefix_space"));
+    const char *digits;
+    json_t *token;
+    json_object_foreach(member(root, "added_tokens_decoder"), digits, token) {
+        json_t *number = json_loads(digits, JSON_DECODE_ANY, NULL);
+        bool ok = add_whole_token(l, json_string_value(member(token, "content")), number, token);
+        json_decref(number);
+        if (!ok)
+            return false;
+    }
+    return true;
+}
+
+static bool has(const loader *l, const char *name) {
+    return file_exists(path_in(l->folder, name).text);
+}
+
+/* Does nothing if the folder lacks the file. */
+static bool read_with(loader *l, const char *name, bool (*reader)(loader *, json_t *)) {
+    if (!has(l, name))
+        return true;
+    l->path = path_in(l->folder, name);
+    json_t *root = read_json(l->path.text);
+    bool ok = root && reader(l, root);
+    json_decref(root);
+    return ok;
+}
+
+static bool read_folder(loader *l) {
+    const bool whole = has(l, "tokenizer.json");
+    if (!whole && !has(l, "vocab.json"))
+        return complain("%s has no tokenizer: it needs tokenizer.json, or vocab.json and merges.txt", l->folder);
+    return (whole ? read_with(l, "tokenizer.json", read_tokenizer_json)
+                  : read_with(l, "vocab.json", read_vocab_json)) &&
+           read_with(l, "added_tokens.json", read_added_tokens_json) &&
+           read_with(l, "tokenizer_config.json", read_tokenizer_config);
+}
+
+tokenizer *tokenizer_load(const char *folder) {
+    loader l = {.t = calloc(1, sizeof *l.t), .folder = folder};
+    /* Only the pages of ids that are in use are ever touched. */
+    if (l.t && (l.t->spellings = calloc(MAX_TOKENS, sizeof *l.t->spellings))) {
+        memset(l.t->byte_ids, -1, sizeof l.t->byte_ids);
+        map_letters(&l);
+        if (read_folder(&l))
+            return l.t;
+    } else {
+        complain("out of memory for the tokenizer");
+    }
+    tokenizer_free(l.t);
+    return NULL;
+}
+
+void tokenizer_free(tokenizer *t) {
+    if (!t)
+        return;
+    for (int32_t id = 0; t->spellings && id < t->size; id++)
+        free(t->spellings[id].bytes);
+    for (int i = 0; i < t->pattern_count; i++)
+        pcre2_code_free(t->patterns[i]);
+    bpe_free(&t->merges);
+    free(t->spellings);
+    free(t->added);
+    free(t);
+}
+
+bool tokenizer_copy_files(const char *from, const char *to) {
+    static const char *const names[] = {"tokenizer.json",        "vocab.json",        "merges.txt",
+                                        "tokenizer_config.json", "added_tokens.json", "special_tokens_map.json"};
+    bool ok = true;
+    for (size_t i = 0; ok && i < sizeof names / sizeof *names; i++)
+        ok = copy_if_present(from, to, names[i]);
+    return ok;
+}
