@@ -109,14 +109,14 @@ bool config_load(gpt2_config *config, const char *folder) {
     const file_path path = path_in(folder, "config.json");
     if (!file_exists(path.text))
         return complain("there is no %s: --model takes the folder of a downloaded model", path.text);
-    json_t *root = read_json(path.text);
+    json_t *root = read_json(path.text, 0);
     bool ok = root && read_config(&(source){path.text, root}, config);
     json_decref(root);
     return ok;
 }
 
 bool config_copy(const char *from_folder, const char *to_folder) {
-    json_t *root = read_json(path_in(from_folder, "config.json").text);
+    json_t *root = read_json(path_in(from_folder, "config.json").text, 0);
     if (!root)
         return false;
     json_object_del(root, "torch_dtype"); /* the older name of "dtype" */

@@ -79,13 +79,13 @@ char *read_text(const char *path, size_t *size) {
     return NULL;
 }
 
-json_t *read_json(const char *path) {
+json_t *read_json(const char *path, size_t flags) {
     size_t size;
     char *text = read_text(path, &size);
     if (!text)
         return NULL;
     json_error_t problem;
-    json_t *root = json_loadb(text, size, JSON_REJECT_DUPLICATES, &problem);
+    json_t *root = json_loadb(text, size, flags | JSON_REJECT_DUPLICATES, &problem);
     free(text);
     if (json_is_object(root))
         return root;

@@ -21,8 +21,8 @@ bool copy_if_present(const char *from_folder, const char *to_folder, const char 
 /* read_file for UTF-8: drops a byte order mark, and refuses UTF-16 and a Git LFS pointer. */
 char *read_text(const char *path, size_t *size);
 
-/* The file's JSON object, or NULL. */
-json_t *read_json(const char *path);
+/* The file's JSON object, or NULL. flags are Jansson's, for decoding. */
+json_t *read_json(const char *path, size_t flags);
 
 /* The member, or NULL if it is absent or null. */
 json_t *member(const json_t *object, const char *key);

@@ -51,8 +51,9 @@ static size_t decode_letters(const loader *l, const char *letters, char *bytes) 
 /* Gives an id this text as its spelling. Returns the id, or -1. */
 static int32_t define_token(const loader *l, const char *text, const json_t *number) {
     tokenizer *t = l->t;
-    const json_int_t id = json_is_integer(number) ? json_integer_value(number) : -1;
-    if (!text || id < 0 || id >= MAX_TOKENS) {
+    const double value = json_is_number(number) ? json_number_value(number) : -1;
+    const int32_t id = value >= 0 && value < MAX_TOKENS ? (int32_t)value : -1;
+    if (!text || id < 0 || id != value) {
         complain("%s: the token \"%s\" needs a text, and an id from 0 to %d", l->path.text, text ? text : "",
                  MAX_TOKENS - 1);
         return -1;
@@ -64,8 +65,8 @@ static int32_t define_token(const loader *l, const char *text, const json_t *num
     }
     free(t->spellings[id].bytes);
     t->spellings[id] = (spelling){bytes, strlen(text)};
-    t->size = id < t->size ? t->size : (int32_t)id + 1;
-    return (int32_t)id;
+    t->size = id < t->size ? t->size : id + 1;
+    return id;
 }
 
 static bool read_vocabulary(loader *l, json_t *vocabulary) {
@@ -92,7 +93,7 @@ static bool read_vocabulary(loader *l, json_t *vocabulary) {
 
 static int32_t id_of(const loader *l, const char *letters) {
     const json_t *number = json_object_get(l->vocabulary, letters);
-    return number ? (int32_t)json_integer_value(number) : -1;
+    return number ? (int32_t)json_number_value(number) : -1;
 }
 
 static bool add_merge(const loader *l, const char *left, const char *right) {
@@ -271,7 +272,8 @@ static bool read_with(loader *l, const char *name, bool (*reader)(loader *, json
     if (!has(l, name))
         return true;
     l->path = path_in(l->folder, name);
-    json_t *root = read_json(l->path.text);
+    /* transformers writes "no limit" as an integer of 31 digits. */
+    json_t *root = read_json(l->path.text, JSON_DECODE_INT_AS_REAL);
     bool ok = root && reader(l, root);
     json_decref(root);
     return ok;

@@ -38,6 +38,10 @@ sample=$(generate old --ids --top-p 0.9 --seed 5 --tokens 20)
 [[ $(generate old --ids --top-p 0.9 --seed 6 --tokens 20) != "$sample" ]] || fail "two seeds gave one sample"
 [[ $(generate old --ids --ignore-end --tokens 99 | wc -w) == 32 ]] || fail "it did not stop at the last position"
 [[ $("$program" tokenize --model f32 --prompt "he<|endoftext|>") == "256 264" ]] || fail "the saved tokenizer differs"
+echo '{"model_max_length": 1000000000000000019884624838656, "add_prefix_space": true,
+    "added_tokens_decoder": {"265": {"content": "<|end"}}}' >old/tokenizer_config.json
+[[ $("$program" tokenize --model old --prompt "the<|endoftext|><|end") == "258 264 265" ]] ||
+    fail "tokenizer_config.json was not obeyed"
 sed -i '1s/^/\xef\xbb\xbf/; s/$/\r/; s/"eos_token_id": 264/"eos_token_id": 46/' f32/config.json
 [[ $(generate f32 --prompt "the café" --greedy) == "the café is open" ]] || fail "it did not stop at the end token"
 
