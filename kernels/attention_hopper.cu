@@ -77,38 +77,46 @@ DEVICE void produce_values(const Params &params, Shared &shared) {
     }
 }
 
-// A row's peak moves only when a score passes it by this many powers of two. Until then weights merely exceed 1, which
-// costs no precision, and the output need not be rescaled: after the first steps it almost never is.
-constexpr f32 PEAK_SLACK = 6;
+// A row's peak may lag behind its largest score, which saves rescaling the output: after the first steps it almost
+// never is. Weights then exceed 1, by at most this many powers of two.
+constexpr f32 MOST_LAG = 6;
 
 // The running softmax of a thread's two rows, in base 2. `total` is only the thread's own share of its rows.
 struct Softmax {
     f32 peak[2] = {-infinity<f32>(), -infinity<f32>()};
     f32 total[2] = {0, 0};
 
-    // Turns scores into weights. Gives the factors for the sums so far, and says if any in the warp is not 1.
+    // A weight that would be a large share of its row must become the peak, where it is exactly 1, or its rounding
+    // would show in the output.
+    __device__ __forceinline__ f32 highest_tolerated(int row) const {
+        return peak[row] + fminf(fmaxf(__log2f(total[row]) - 1, 0.0f), MOST_LAG);
+    }
+
+    // Turns scores into weights. If it moves the peaks, it says so, and gives the factors for the sums so far.
+    template <bool FIRST_STEP>
     __device__ __forceinline__ bool update(f32 (&scores)[STEP_KEYS / 2], f32 scale, f32 (&factor)[2]) {
         f32 largest[2] = {scores[0], scores[2]}, shift[2];
 #pragma unroll
         for (int i = 0; i < STEP_KEYS / 2; i++)
             largest[row_of_sum(i)] = fmaxf(largest[row_of_sum(i)], scores[i]);
-        bool moved = false;
+        const bool moves = FIRST_STEP || __any_sync(ALL_LANES, largest[0] * scale > highest_tolerated(0) ||
+                                                                   largest[1] * scale > highest_tolerated(1));
 #pragma unroll
         for (int row = 0; row < 2; row++) {
-            const f32 candidate = warp_max<4>(largest[row]) * scale;
-            const bool moves = candidate > peak[row] + PEAK_SLACK;
-            factor[row] = moves ? fast_exp2(peak[row] - candidate) : 1;
-            peak[row] = moves ? candidate : peak[row];
+            if (moves) {
+                const f32 candidate = warp_max<4>(largest[row]) * scale;
+                factor[row] = candidate > peak[row] ? fast_exp2(peak[row] - candidate) : 1;
+                peak[row] = fmaxf(peak[row], candidate);
+                total[row] *= factor[row];
+            }
             shift[row] = peak[row] == -infinity<f32>() ? 0 : peak[row]; // -inf less -inf would be NaN
-            total[row] *= factor[row];
-            moved |= moves;
         }
 #pragma unroll
         for (int i = 0; i < STEP_KEYS / 2; i++) {
             scores[i] = fast_exp2(fmaf(scores[i], scale, -shift[row_of_sum(i)]));
             total[row_of_sum(i)] += scores[i];
         }
-        return __any_sync(ALL_LANES, moved);
+        return moves;
     }
 };
 
@@ -205,8 +213,8 @@ struct Consumer {
             start_output();
         turns.pass();
         finish_scores<FIRST_STEP, OVERLAPPED>();
-        f32 factor[2];
-        const bool rescales = softmax.update(scores, params.problem.scale_log2, factor);
+        f32 factor[2] = {1, 1};
+        const bool rescales = softmax.update<FIRST_STEP>(scores, params.problem.scale_log2, factor);
         pin(scores);
         if constexpr (OVERLAPPED) {
             // This wait is already over, but its loop is a fence to ptxas, which would otherwise move the wait for the

@@ -24,8 +24,8 @@ constexpr bool EARLY_AFFINE = !STREAMED && CHUNKS * VEC * sizeof(T) <= 32;
 // No more registers than let 1024 threads share a multiprocessor, unless both inputs are held.
 constexpr int RESIDENT_THREADS = is_present<RESIDUAL> || VEC * sizeof(X) < 16 ? 512 : 1024;
 
-// With PREFETCH, a team asks L2 for the row that a later block will take. So few wide rows fit on a multiprocessor that
-// memory would otherwise idle while they are reduced.
+// A team asks L2 for the row that a later block will take, so that memory stays busy while rows are being reduced. That
+// matters most for wide rows, few of which fit on a multiprocessor.
 template <class In> DEVICE void prefetch_row(const void *data, i64 row, Column width) {
     constexpr int LINE = 128 / sizeof(In);
     if constexpr (is_present<In>)
@@ -40,7 +40,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, (RESIDENT_THREADS + THREAD
     const RowPlace place(params.rows, params.width);
     follow_previous_kernel();
     auto row = read_rows<X, RESIDUAL>(place, params.x, params.residual);
-    if (PREFETCH && place.row + params.rows_ahead < params.rows) {
+    if (!STREAMED && place.row + params.rows_ahead < params.rows) {
         prefetch_row<X>(params.x, place.row + params.rows_ahead, place.width);
         prefetch_row<RESIDUAL>(params.residual, place.row + params.rows_ahead, place.width);
     }

@@ -263,6 +263,28 @@ static void a_fault_holds_back_a_graph_whether_it_raised_it_or_not(void **state)
     nf_graph_free(doubling);
 }
 
+static void forward_and_backward_may_be_two_graphs_under_autocast(void **state) {
+    nf_ctx *c = *state;
+    nf_tensor *x = nf_param(c, nf_full(c, NF_F32, NF_DIMS(1, 2), 1));
+    nf_tensor *weight = nf_param(c, nf_full(c, NF_F32, NF_DIMS(1, 2), 2));
+    nf_set_autocast(c, NF_BF16);
+    nf_capture_begin(c, 0);
+    nf_tensor *y = nf_linear(c, x, weight, NULL);
+    nf_graph *forward = nf_capture_end(c);
+    nf_capture_begin(c, 0);
+    nf_zero_grad(c, x);
+    nf_backward(c, y, NULL, 0);
+    nf_graph *backward = nf_capture_end(c);
+    for (int value = 2; value <= 3; value++) {
+        nf_assign(c, nf_detach(c, weight), nf_full(c, NF_F32, NF_SCALAR, value));
+        nf_graph_launch(c, forward);
+        nf_graph_launch(c, backward);
+        assert_values(c, nf_grad(c, x), value, value);
+    }
+    nf_graph_free(forward);
+    nf_graph_free(backward);
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         DEVICE_TEST(capture_runs_nothing_and_each_launch_runs_it_all),
@@ -277,6 +299,7 @@ int main(int argc, char **argv) {
         DEVICE_TEST(a_seed_reaches_a_captured_dropout),
         DEVICE_TEST(a_half_copy_follows_its_weight),
         DEVICE_TEST(a_fault_holds_back_a_graph_whether_it_raised_it_or_not),
+        DEVICE_TEST(forward_and_backward_may_be_two_graphs_under_autocast),
     };
     return RUN_ON_DEVICE(argc, argv, tests);
 }

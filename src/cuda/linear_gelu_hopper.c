@@ -1,7 +1,6 @@
 /* Launches Hopper's linear + GELU kernel. */
 #include "base/integer.h"
 #include "cuda/families.h"
-#include "cuda/knob.h"
 #include "cuda/launch.h"
 #include "linear_gelu_hopper_params.h"
 
@@ -52,8 +51,6 @@ static double estimate_cycles(const nfi_call *call, tiling tile) {
 }
 
 static tiling choose_tiling(const nfi_call *call) {
-    if (nfi_knob("LG_R", 0))
-        return (tiling){nfi_knob("LG_R", 0), nfi_knob("LG_C", 0), nfi_knob("LG_K", 1)};
     tiling best = tilings[0];
     for (int i = 1; i < NFI_COUNT(tilings); i++)
         if (estimate_cycles(call, tilings[i]) <

@@ -3,6 +3,8 @@
 #include "base/log.h"
 #include "cuda/runtime.h"
 
+#include <time.h>
+
 enum {
     SMALLEST_BLOCK = 512,
     LARGEST_SPARE_BLOCK = SMALLEST_BLOCK << (NFI_CUDA_SIZE_CLASSES - 1),
@@ -103,12 +105,44 @@ nf_status nfi_cuda_trim(nfi_queue *base, nfi_error *error) {
     NFI_CUDA_RETURN(device, trim((nfi_cuda_queue *)base), "releasing cached memory", error);
 }
 
+static int64_t now_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000000LL + now.tv_nsec;
+}
+
+/* The pool joins scattered free memory only where the work that used it is done, so while the host runs ahead it grows
+ * instead. When it has grown well past anything that tensors have held, this waits, gives the growth back and asks
+ * again. Work that would need that all the time keeps its growth: the waiting is held to a tenth of the time. */
+static cudaError_t take_block_sparingly(nfi_cuda_queue *queue, size_t size, void **data) {
+    nfi_cuda_device *device = nfi_cuda_device_of(queue);
+    cudaError_t result = take_block(queue, size, data);
+    if (result != cudaSuccess || !device->pool || size <= LARGEST_SPARE_BLOCK)
+        return result;
+    const size_t after = nfi_cuda_reserved_bytes(&device->base),
+                 before = atomic_exchange(&device->last_reserved, after);
+    const size_t needed = (size_t)nfi_max((int64_t)device->base.peak, (int64_t)(device->base.in_use + size));
+    const int64_t start = now_ns();
+    if (after <= before || after <= needed + ROOM_OVER_LIMIT || start < device->next_compaction_ns)
+        return result;
+    return_block(queue, *data, size);
+    result = cudaStreamSynchronize(queue->stream);
+    const int64_t idle = now_ns();
+    if (result == cudaSuccess)
+        result = cudaMemPoolTrimTo(device->pool, before - (size_t)nfi_min((int64_t)before, (int64_t)size));
+    if (result == cudaSuccess)
+        result = take_block(queue, size, data);
+    device->last_reserved = nfi_cuda_reserved_bytes(&device->base);
+    device->next_compaction_ns = idle + 10 * (now_ns() - idle);
+    return result;
+}
+
 /* Under a limit, the pool may grow past it only once it has given back what it could. The room is for its granularity
  * and cuBLASLt's workspace, without which work close to the limit would trim at every step. */
 static cudaError_t take_block_within_limit(nfi_cuda_queue *queue, size_t size, void **data) {
     nfi_device *device = queue->base.device;
     const size_t limit = device->limit, before = limit ? nfi_cuda_reserved_bytes(device) : 0;
-    const cudaError_t result = take_block(queue, size, data);
+    const cudaError_t result = take_block_sparingly(queue, size, data);
     const size_t after = limit && result == cudaSuccess ? nfi_cuda_reserved_bytes(device) : 0;
     if (after <= before || after <= limit || after - limit <= ROOM_OVER_LIMIT)
         return result;

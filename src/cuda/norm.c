@@ -1,5 +1,4 @@
 #include "cuda/families.h"
-#include "cuda/knob.h"
 #include "cuda/layout.h"
 #include "norm_params.h"
 
@@ -40,9 +39,9 @@ nf_status nfi_cuda_norm(const nfi_call *call) {
     nfi_cuda_define_operand(&kernel, "Y", y);
     nfi_cuda_define_type(&kernel, "SUM", sum ? sum->dtype : nfi_compute_dtype(x->dtype));
     nfi_cuda_define(&kernel, "RMS", call->attrs.norm.rms);
-    const int64_t ahead_bytes = nfi_knob("AHEAD_KB", plan.team >= 256 && !plan.streamed ? 8192 : 0) * 1024;
-    params.rows_ahead = ahead_bytes / (params.width * (nfi_element_bytes(x) + nfi_element_bytes(residual)));
-    nfi_cuda_define(&kernel, "PREFETCH", params.rows_ahead > 0);
+    /* Far enough ahead to cover the latency of memory, and near enough that L2 still has the row. */
+    const int64_t ahead_bytes = nfi_cuda_card_of(call)->l2_bytes / 14;
+    params.rows_ahead = ahead_bytes / (params.width * (nfi_element_bytes(x) + nfi_element_bytes(residual))) + 1;
     nfi_cuda_grid grid = nfi_cuda_define_rows(&kernel, &plan, params.rows);
     grid.starts_early = true;
     return nfi_cuda_launch(call, &kernel, grid, &params);

@@ -223,6 +223,9 @@ nf_tensor *nfi_capture_half(nf_ctx *c, const nf_tensor *param, nf_dtype dtype) {
 static void lift_conversions(nf_graph *graph) {
     for (size_t i = 0; i < graph->half_count; i++) {
         nfi_half_copy *copy = &graph->halves[i];
+        /* Like an output, it keeps the version that the tape saw, so that a later capture can take the backward pass.
+         */
+        copy->half->storage->version = nfi_graph_find_use(graph, copy->half->storage)->writes;
         if (is_fresh(graph, copy)) {
             copy->lifted = graph->calls[copy->position];
             graph->calls[copy->position] = NULL;

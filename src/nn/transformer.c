@@ -143,7 +143,9 @@ static nf_tensor *run_stack(nf_ctx *c, const nf_module *m, nf_tensor *x, const n
 
 nf_tensor *nf_transformer_forward(nf_ctx *c, const nf_module *transformer, nf_tensor *x,
                                   const nf_attention_opts *opts) {
-    const bool is_block = transformer && transformer->kind == &block_kind;
+    if (!nfi_check_pointer(c, "transformer", "the module", transformer))
+        return NULL;
+    const bool is_block = transformer->kind == &block_kind;
     if (!nfi_check_layer(c, "transformer", transformer, is_block ? &block_kind : &stack_kind) ||
         !nfi_check_tensor(c, "transformer", "x", x))
         return NULL;

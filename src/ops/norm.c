@@ -20,7 +20,7 @@ static bool plan_norm(nf_ctx *c, nfi_plan *plan) {
         return false;
     const nf_dtype full = nfi_autocast_dtype(c, NFI_AUTOCAST_FULL, plan->dtype);
     plan->out[Y] = nfi_layout(x, residual ? nfi_autocast_dtype(c, NFI_AUTOCAST_HALF, plan->dtype) : full);
-    if (residual && (plan->recording || !(plan->request->hidden & 1U << SUM)))
+    if (residual) /* even when nobody wants it, since its dtype says how it is rounded before the norm */
         plan->out[SUM] = nfi_layout(x, full);
     if (plan->recording)
         plan->out[STATS] = nfi_view_dense(NULL, nfi_compute_dtype(plan->dtype), NF_DIMS(nfi_view_rows(x), 2));

@@ -22,7 +22,7 @@ typedef struct {
 
 static variant variants[MAX_VARIANTS];
 static int variant_count;
-static bool brief, reports_unused_constants;
+static bool brief;
 
 static bool is_either(const char *word, const char *first, const char *second) {
     return strcmp(word, first) == 0 || strcmp(word, second) == 0;
@@ -115,10 +115,9 @@ static bool spills(const char *log) {
     return false;
 }
 
-/* One entry of a file is compiled at a time, so the helpers of the others go unused. NVRTC 11 also reports their
- * constants. */
+/* One entry of a file is compiled at a time, so the helpers and constants of the others go unused. */
 static bool warns(const char *log) {
-    const char *unused_helper = reports_unused_constants ? "warning #177-D: " : "warning #177-D: function ";
+    const char *unused_helper = "warning #177-D: ";
     for (const char *at = strstr(log, "warning"); at; at = strstr(at + 1, "warning")) {
         const bool in_remark = strncmp(at, "warnings can", 12) == 0 || strncmp(at, "warning-number", 14) == 0;
         if (!in_remark && strncmp(at, unused_helper, strlen(unused_helper)) != 0)
@@ -187,7 +186,6 @@ static int compile_for(const char *name) {
         printf("skipped: NVRTC %d.%d has no sm_%s\n", compiler.major, compiler.minor, name);
         return EXIT_SKIPPED;
     }
-    reports_unused_constants = compiler.major < 12;
     int tried = 0, failures = 0;
     for (const variant *v = variants; v < variants + variant_count; v++)
         if (is_wanted(v, target)) {
