@@ -104,9 +104,10 @@ extern "C" __global__ void __launch_bounds__(THREADS) pointwise(const nfi_pointw
     Item<VEC> items[UNROLL];
 #pragma unroll
     for (int u = 0; u < UNROLL; u++) {
-        if (first + u * THREADS < count) {
+        // Single elements past the end read the last one, so that their many small loads need no branch between them.
+        if (VEC == 1 || first + u * THREADS < count) {
             INDEX offsets[NFI_AXES_OPERANDS];
-            locate<RANK>(params.nest, first + u * THREADS, offsets);
+            locate<RANK>(params.nest, VEC == 1 ? min(first + u * THREADS, count - 1) : first + u * THREADS, offsets);
             items[u].load(params, offsets);
         }
     }
