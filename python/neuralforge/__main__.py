@@ -1,0 +1,5 @@
+"""python -m neuralforge runs the neuralforge command."""
+
+from ._tools import main
+
+main()

@@ -1,0 +1,98 @@
+"""x[key] and x[key] = value, by PyTorch's rules, for keys with at most one tensor, array or list."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from . import _tensor
+from ._dtype import DType
+
+if TYPE_CHECKING:
+    from ._tensor import Tensor
+
+
+def _as_item(x: Tensor, item: Any) -> Any:
+    if isinstance(item, (bool, np.bool_)):
+        raise IndexError("True and False are not indices")
+    if isinstance(item, (list, np.ndarray)):
+        item = _tensor.tensor(item, None if len(item) else DType.int64, device=x.context)
+    if isinstance(item, _tensor.Tensor) and item.dtype not in (DType.int32, DType.int64, DType.bool):
+        raise IndexError(f"a tensor of indices is int32, int64 or bool, and this one is {item.dtype}")
+    return item
+
+
+def _axes_used(item: Any) -> int:
+    if item is None or item is Ellipsis:
+        return 0
+    return item.ndim if isinstance(item, _tensor.Tensor) and item.dtype == DType.bool else 1
+
+
+def _view(x: Tensor, key: Any) -> tuple[Tensor, int, Tensor | None]:
+    """Applies all of the key but its tensor. Gives the view, and that tensor with its axis in the view."""
+    items = [_as_item(x, item) for item in (key if isinstance(key, tuple) else (key,))]
+    spare = x.ndim - sum(map(_axes_used, items))
+    if spare < 0:
+        raise IndexError(f"too many indices for the shape {x.shape}")
+    if sum(item is Ellipsis for item in items) > 1 or sum(isinstance(item, _tensor.Tensor) for item in items) > 1:
+        raise IndexError("an index may hold one ellipsis, and one tensor or list; see gather for more")
+    axis, index_axis, index = 0, 0, None
+    for item in items:
+        if item is Ellipsis:
+            axis += spare
+        elif item is None:
+            x, axis = x.unsqueeze(axis), axis + 1
+        elif isinstance(item, slice):
+            start, stop, step = item.indices(x.shape[axis])
+            if step < 0:
+                raise ValueError("a slice's step must be positive; use flip")
+            x, axis = _tensor.apply("nf_slice", x, axis, start, stop, step), axis + 1
+        elif isinstance(item, _tensor.Tensor):
+            index_axis, index, axis = axis, item, axis + _axes_used(item)
+        else:
+            length, position = x.shape[axis], operator.index(item)
+            if not -length <= position < length:
+                raise IndexError(f"index {position} is outside an axis of length {length}")
+            x = _tensor.apply("nf_slice", x, axis, position % length, position % length + 1, 1).squeeze(axis)
+    if index is not None and index.dtype == DType.bool and x.shape[index_axis:][: index.ndim] != index.shape:
+        raise IndexError(f"a mask of shape {index.shape} does not fit axis {index_axis} on of the shape {x.shape}")
+    return x, index_axis, index
+
+
+def _positions(index: Tensor, length: int) -> Tensor:
+    """A vector of positions that count from the start. A mask is read on the host, so it waits for the device."""
+    if index.dtype == DType.bool:
+        return _tensor.tensor(np.flatnonzero(index.numpy()), device=index.context)
+    return _tensor.apply("nf_where", index < 0, index + length, index).flatten()
+
+
+def read(x: Tensor, key: Any) -> Tensor:
+    x, axis, index = _view(x, key)
+    if index is None:
+        return x
+    end = axis + _axes_used(index)
+    before, length, after = x.shape[:axis], math.prod(x.shape[axis:end]), x.shape[end:]
+    picked = x.reshape(*before, length, *after).index_select(axis, _positions(index, length))
+    if index.dtype == DType.bool or index.ndim == 1:
+        return picked
+    return picked.reshape([*before, *index.shape, *after])
+
+
+def write(x: Tensor, key: Any, value: Tensor) -> None:
+    x, axis, index = _view(x, key)
+    if index is None:
+        x.copy_(value)
+        return
+    end = axis + _axes_used(index)
+    before, length, after = x.shape[:axis], math.prod(x.shape[axis:end]), x.shape[end:]
+    positions = _positions(index, length)
+    flat = [*before, len(positions), *after]
+    value = value.expand(flat if index.dtype == DType.bool else [*before, *index.shape, *after]).reshape(flat)
+    # Merging a mask's axes cannot be a writable view, so such a write goes through a copy.
+    target = x if end == axis + 1 else x.reshape(*before, length, *after).clone()
+    x.context._call("nf_assign_at", target, axis, positions, value)
+    if target is not x:
+        x.copy_(target.reshape(x.shape))

@@ -1,0 +1,192 @@
+"""Finds and loads the C library, and turns Python's values into its arguments."""
+
+import ctypes
+import functools
+import json
+import operator
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, ClassVar
+
+from . import _headers
+
+_PACKAGE = Path(__file__).resolve().parent
+_INTEGERS: dict[str, Any] = {
+    "int": ctypes.c_int,
+    "int32_t": ctypes.c_int32,
+    "int64_t": ctypes.c_int64,
+    "uint32_t": ctypes.c_uint32,
+    "uint64_t": ctypes.c_uint64,
+    "size_t": ctypes.c_size_t,
+}
+_PLAIN: dict[str, Any] = {**_INTEGERS, "double": ctypes.c_double, "char*": ctypes.c_char_p, "void": None}
+
+
+def _locate() -> tuple[Path, _headers.Declarations]:
+    """The folder of the library and the command, and the declarations: a wheel's own, or else the checkout's."""
+    native = _PACKAGE / "_native"
+    if native.is_dir():
+        return native, json.loads((native / "declarations.json").read_text())
+    checkout = _PACKAGE.parents[1]
+    build = checkout / os.environ.get("NF_BUILD_DIR", "build")
+    if not (build / "libneuralforge.so").exists():
+        raise ImportError(f"{build} has no libneuralforge.so; build it, set NF_BUILD_DIR, or install the package")
+    return build, _headers.parse(checkout / "include" / "neuralforge")
+
+
+def _offer_nvidia_wheels() -> None:
+    """Tells the library where NVIDIA's wheels are. It opens their files only if it needs them."""
+    folders = [str(folder) for entry in sys.path for folder in sorted(Path(entry).absolute().glob("nvidia/*/lib"))]
+    if folders:
+        named = os.environ.get("NF_CUDA_LIBRARY_PATH", "").split(":")
+        os.environ["NF_CUDA_LIBRARY_PATH"] = ":".join(dict.fromkeys(filter(None, named + folders)))
+
+
+FOLDER, DECLARATIONS = _locate()
+CONSTANTS = DECLARATIONS["constants"]
+_offer_nvidia_wheels()
+try:
+    _library = ctypes.CDLL(str(FOLDER / "libneuralforge.so"))
+except OSError as error:
+    raise ImportError(f"{error}; neuralforge needs the system's OpenBLAS, Jansson and libgomp") from error
+
+
+def _ctype(spelling: str) -> Any:
+    return ctypes.c_void_p if spelling.endswith("*") and spelling != "char*" else _PLAIN[spelling]
+
+
+@functools.cache
+def raw(name: str) -> Any:
+    """The C function, with no checks on its arguments. It runs without the interpreter's lock."""
+    result, parameters = DECLARATIONS["functions"][name]
+    function = getattr(_library, name)
+    function.restype, function.argtypes = _ctype(result), [_ctype(each) for each in parameters]
+    return function
+
+
+class Handle:
+    """Owns a C object. Every kind may be freed on any thread, before or after its context."""
+
+    _c_type: ClassVar[str]
+    _c_free: ClassVar[str]
+    _pointer: int | None = None
+
+    def __del__(self, finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        # At exit, the driver and the owners of imported memory may be gone already.
+        if self._pointer and not finalizing():
+            pointer, self._pointer = self._pointer, None
+            raw(self._c_free)(pointer)
+
+    def __reduce__(self) -> Any:
+        raise TypeError(f"a {type(self).__name__} cannot be pickled or copied; use clone() or save_safetensors()")
+
+
+def struct(name: str, **members: Any) -> Any:
+    """An option struct with its size filled in. It keeps alive what its members point to."""
+    value = _struct_type(name)()
+    value.size = ctypes.sizeof(value)
+    value.kept = [members]
+    types = {member: (spelling, length) for member, spelling, length in DECLARATIONS["structs"][name]}
+    for member, given in members.items():
+        spelling, length = types[member]
+        converted = tuple(map(_converter(spelling), given)) if length else _converter(spelling)(given)
+        value.kept.append(converted)
+        setattr(value, member, ctypes.addressof(converted) if isinstance(converted, ctypes.Array) else converted)
+    return value
+
+
+@functools.cache
+def _struct_type(name: str) -> Any:
+    fields = [(member, _ctype(kind) * n if n else _ctype(kind)) for member, kind, n in DECLARATIONS["structs"][name]]
+    return type(name, (ctypes.Structure,), {"_fields_": fields})
+
+
+def _integer(spelling: str) -> Callable[[Any], int]:
+    ctype = _INTEGERS[spelling]
+
+    def convert(given: Any) -> int:
+        value = operator.index(given)
+        if ctype(value).value != value:  # ctypes would wrap it silently
+            raise OverflowError(f"{value} does not fit in {spelling}")
+        return value
+
+    return convert
+
+
+def _double(value: Any) -> float:
+    if isinstance(value, (str, bytes, Handle)):
+        raise TypeError(f"expected a number, and got {type(value).__name__}")
+    if isinstance(value, int) and abs(value) < 2**63 and float(value) != value:
+        raise OverflowError(f"{value} would be rounded as a scalar argument; put it in a tensor")
+    return float(value)
+
+
+def _text(value: Any) -> bytes | None:
+    if value is None:
+        return None
+    encoded = value.encode() if isinstance(value, str) and value.isprintable() else os.fsencode(value)
+    if b"\0" in encoded:
+        raise ValueError(f"{value!r} holds a null character")
+    return encoded
+
+
+def _array(element: str) -> Callable[[Any], Any]:
+    ctype, convert = _ctype(element), _converter(element)
+
+    def fill(values: Any) -> Any:
+        if values is None or isinstance(values, ctypes.Array):
+            return values
+        return (ctype * len(values))(*map(convert, values))
+
+    return fill
+
+
+def _handle(c_type: str) -> Callable[[Any], Any]:
+    def convert(value: Any) -> Any:
+        if isinstance(value, Handle) and value._c_type == c_type:
+            return value._pointer
+        if value is not None:
+            raise TypeError(f"expected a neuralforge {c_type[3:]}, and got {type(value).__name__}")
+        return None
+
+    return convert
+
+
+@functools.cache
+def _converter(spelling: str) -> Callable[[Any], Any]:
+    target = spelling.removesuffix("*")
+    if spelling in _INTEGERS:
+        return _integer(spelling)
+    if spelling == "double":
+        return _double
+    if spelling == "char*":
+        return _text
+    if target in DECLARATIONS["structs"]:
+        return lambda value: None if value is None else ctypes.byref(value)
+    if target in ("int64_t", "double", "char*", "nf_tensor*"):
+        return _array(target)
+    return _handle(target) if target.startswith("nf_") else lambda value: value
+
+
+@functools.cache
+def _converters(name: str) -> list[Callable[[Any], Any]]:
+    return [_converter(each) for each in DECLARATIONS["functions"][name][1]]
+
+
+def invoke(name: str, *arguments: Any) -> Any:
+    """Calls the C function, after checking each argument's type and range against the header."""
+    return raw(name)(*[convert(each) for convert, each in zip(_converters(name), arguments, strict=True)])
+
+
+def flags(**chosen: bool) -> int:
+    """flags(KEEP_DIMS=True) is NF_KEEP_DIMS."""
+    return sum(CONSTANTS["NF_" + name] for name, on in chosen.items() if on)
+
+
+def choice(what: str, given: str, **known: str) -> int:
+    """The constant that a word stands for."""
+    if given not in known:
+        raise ValueError(f"{what} is {given!r}, and must be one of {', '.join(known)}")
+    return CONSTANTS[known[given]]

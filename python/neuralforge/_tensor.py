@@ -1,0 +1,420 @@
+"""The tensor. Its methods have PyTorch's names, and the semantics that the C headers give."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import numbers
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from . import _dlpack, _indexing
+from ._context import Context, Device, context, output
+from ._dtype import DType
+from ._library import CONSTANTS, Handle, flags, invoke, raw
+from .errors import DTypeError, ShapeError
+
+Dims = int | Sequence[int]
+
+
+def counted(values: Dims | None) -> tuple[list[int] | None, int]:
+    """The pointer and count by which C takes a shape or axes. None stands for every axis."""
+    if values is None:
+        return None, -1
+    listed: Any = list(values) if isinstance(values, Sequence) else [values]
+    return listed, len(listed)
+
+
+def spread(values: tuple[Any, ...]) -> tuple[list[int] | None, int]:
+    """counted, for both f(2, 3) and f((2, 3))."""
+    return counted(values[0] if len(values) == 1 else values)
+
+
+def wrap(where: Context, pointer: int) -> Tensor:
+    tensor = Tensor.__new__(Tensor)
+    tensor._pointer, tensor._context = pointer, where
+    return tensor
+
+
+def make_many(where: Context, name: str, *arguments: Any, outputs: tuple[Any, ...] = ()) -> list[Tensor]:
+    return [wrap(where, pointer) for pointer in where._results(name, *arguments, outputs=outputs)]
+
+
+def make(where: Context, name: str, *arguments: Any) -> Tensor:
+    return wrap(where, where._results(name, *arguments)[0])
+
+
+def context_of(x: Tensor) -> Context:
+    if not isinstance(x, Tensor):
+        raise TypeError(f"expected a neuralforge tensor, and got {type(x).__name__}")
+    return x._context
+
+
+def apply(name: str, x: Tensor, *arguments: Any) -> Tensor:
+    """An op runs in the context of its first tensor."""
+    return make(context_of(x), name, x, *arguments)
+
+
+def apply_pair(name: str, x: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
+    first, second = make_many(context_of(x), name, x, *arguments, outputs=(output(),))
+    return first, second
+
+
+def tensor(data: Any, dtype: DType | None = None, *, device: Device = None) -> Tensor:
+    """A copy of a number, nested lists or a NumPy array. Python's floats become float32."""
+    array = np.asarray(data)
+    if dtype is None:
+        name = array.dtype.name if hasattr(data, "dtype") or array.dtype.kind != "f" else "float32"
+        if name not in DType.__members__:
+            raise DTypeError(f"tensor: there is no dtype {name}; pass dtype= to convert")
+        dtype = DType[name]
+    if dtype == DType.bfloat16:
+        return tensor(array, DType.float64, device=device).to(dtype)
+    array = np.asarray(data, dtype=DType(dtype).name, order="C")
+    return make(context(device), "nf_from_host", dtype, *counted(array.shape), array.ctypes.data, array.nbytes)
+
+
+def _unary(name: str) -> Callable[[Tensor], Tensor]:
+    return lambda x: apply(name, x)
+
+
+def _binary(name: str) -> Callable[[Tensor, Tensor], Tensor]:
+    return lambda a, b: apply(name, a, b)
+
+
+def _operator(name: str, reflected: str = "") -> Callable[[Tensor, Tensor | float], Tensor]:
+    """With a tensor or a number on the other side. reflected is the op for a number on the left."""
+
+    def run(x: Tensor, other: Any) -> Any:
+        if isinstance(other, numbers.Integral) and abs(int(other)) > 2**53 and x.dtype == DType.int64:
+            other = tensor(other, x.dtype, device=x._context)  # a double would round it
+        if isinstance(other, Tensor):
+            return apply(name, other, x) if reflected else apply(name, x, other)
+        if isinstance(other, numbers.Real):
+            return apply(f"{reflected or name}_scalar", x, other)
+        if isinstance(other, np.ndarray):
+            raise TypeError("a tensor and a NumPy array do not mix; use neuralforge.tensor or from_dlpack")
+        return NotImplemented
+
+    return run
+
+
+def _in_place(operator: Callable[[Tensor, Tensor | float], Tensor]) -> Callable[[Tensor, Tensor | float], Tensor]:
+    def run(x: Tensor, other: Tensor | float) -> Tensor:
+        result = operator(x, other)
+        # Autograd does not follow writes, so a result that needs gradients takes the name instead.
+        if result is NotImplemented or (result.requires_grad and not isinstance(x, Parameter)):
+            return result
+        return x.copy_(result)
+
+    return run
+
+
+def _logical(name: str) -> Callable[..., Tensor]:
+    def run(x: Tensor, *other: Tensor) -> Tensor:
+        if x.dtype != DType.bool:
+            raise DTypeError(f"&, |, ^ and ~ take bool tensors, and this one is {x.dtype}")
+        return apply(name, x, *other)
+
+    return run
+
+
+class Tensor(Handle):
+    """An array on a device. Make one with neuralforge.tensor, zeros, randn, from_dlpack and the like."""
+
+    _c_type, _c_free = "nf_tensor", "nf_release"
+    _context: Context
+    __array_ufunc__ = None  # so that a NumPy scalar on the left leaves the operator to this class
+
+    def __init__(self) -> None:
+        raise TypeError("make a tensor with neuralforge.tensor(data)")
+
+    # ---- Questions ----
+
+    def _per_axis(self, name: str) -> tuple[int, ...]:
+        values = (ctypes.c_int64 * CONSTANTS["NF_MAX_DIMS"])()
+        return tuple(values[: raw(name)(self._pointer, values, len(values))])
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._per_axis("nf_shape")
+
+    @property
+    def ndim(self) -> int:
+        return int(raw("nf_shape")(self._pointer, None, 0))
+
+    @property
+    def dtype(self) -> DType:
+        return DType(raw("nf_tensor_dtype")(self._pointer))
+
+    @property
+    def device(self) -> str:
+        return self._context.device
+
+    @property
+    def context(self) -> Context:
+        return self._context
+
+    @property
+    def requires_grad(self) -> bool:
+        return bool(raw("nf_needs_grad")(self._pointer))
+
+    def stride(self) -> tuple[int, ...]:
+        return self._per_axis("nf_strides")
+
+    def numel(self) -> int:
+        return int(raw("nf_numel")(self._pointer))
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError("a tensor of rank 0 has no length")
+        return self.shape[0]
+
+    def __repr__(self) -> str:
+        with self._context._lock:
+            text = ctypes.create_string_buffer(self._context._call("nf_format", self, None, 0, None) + 1)
+            raw("nf_format")(self._context._pointer, self._pointer, text, len(text), None)
+            self._context._check()
+        return text.value.decode()
+
+    # ---- Data in and out ----
+
+    def numpy(self) -> np.ndarray[Any, Any]:
+        """A copy on the host. bfloat16 becomes float32. numpy.from_dlpack shares the memory instead."""
+        if self.dtype == DType.bfloat16:
+            return self.detach().to(DType.float32).numpy()
+        array = np.empty(self.shape, self.dtype.name)
+        self._context._call("nf_read", self, array.ctypes.data, array.nbytes)
+        return array
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        if copy is False:
+            raise ValueError("this always copies; use numpy.from_dlpack to share the memory")
+        return np.asarray(self.numpy(), dtype)
+
+    def tolist(self) -> Any:
+        return self.numpy().tolist()
+
+    def item(self) -> Any:
+        if self.numel() != 1:
+            raise ShapeError(f"item: the shape is {self.shape}, and must have one element")
+        return self.numpy().item()
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        return _dlpack.export(self, stream, max_version, dl_device, copy)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _dlpack.device_code(self.device)
+
+    def to(self, target: DType | Context | str) -> Tensor:
+        """In another dtype, or on another device or context. It is the tensor itself if nothing changes."""
+        if isinstance(target, DType):
+            return self if target == self.dtype else apply("nf_cast", self, target)
+        where = context(target)
+        return self if where is self._context else make(where, "nf_to_device", self)
+
+    def copy_(self, source: Tensor | float) -> Tensor:
+        """Overwrites the elements with source, broadcast."""
+        self._context._call("nf_assign", self, self._like(source))
+        return self
+
+    def _like(self, value: Any) -> Tensor:
+        return value if isinstance(value, Tensor) else tensor(value, self.dtype, device=self._context)
+
+    def backward(self, gradient: Tensor | None = None, retain_graph: bool = False) -> None:
+        """Adds this tensor's gradient to that of every Parameter that it depends on."""
+        self._context._call("nf_backward", self, gradient, flags(BACKWARD_RETAIN=retain_graph))
+
+    # ---- Indexing, views and copies ----
+
+    def __getitem__(self, key: Any) -> Tensor:
+        return _indexing.read(self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        _indexing.write(self, key, self._like(value))
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[i] for i in range(len(self)))
+
+    clone, contiguous, detach = _unary("nf_clone"), _unary("nf_contiguous"), _unary("nf_detach")
+
+    def reshape(self, *shape: Dims) -> Tensor:
+        return apply("nf_reshape", self, *spread(shape))
+
+    def flatten(self, start_dim: int = 0) -> Tensor:
+        return self.reshape(*self.shape[:start_dim], math.prod(self.shape[start_dim:]))
+
+    def expand(self, *shape: Dims) -> Tensor:
+        return apply("nf_expand", self, *spread(shape))
+
+    def permute(self, *dims: Dims) -> Tensor:
+        return apply("nf_permute", self, *spread(dims))
+
+    def flip(self, *dims: Dims) -> Tensor:
+        return apply("nf_flip", self, *spread(dims))
+
+    def transpose(self, dim0: int, dim1: int) -> Tensor:
+        return apply("nf_transpose", self, dim0, dim1)
+
+    @property
+    def T(self) -> Tensor:
+        return self.permute(range(self.ndim)[::-1])
+
+    def squeeze(self, dim: int) -> Tensor:
+        return apply("nf_squeeze", self, dim)
+
+    def unsqueeze(self, dim: int) -> Tensor:
+        return apply("nf_unsqueeze", self, dim)
+
+    def split(self, size: Dims, dim: int = 0) -> list[Tensor]:
+        """Views of these lengths, or of one length with a shorter last."""
+        if not isinstance(size, Sequence):
+            if size < 1:
+                raise ShapeError(f"split: the size is {size}, and must be at least 1")
+            length = invoke("nf_dim", self, dim)
+            size = [min(size, length - start) for start in range(0, length, size)] or [0]
+        return make_many(self._context, "nf_split", self, dim, *counted(size), outputs=(output(len(size)),))
+
+    def tril(self, diagonal: int = 0) -> Tensor:
+        return apply("nf_tril", self, diagonal)
+
+    def triu(self, diagonal: int = 0) -> Tensor:
+        return apply("nf_triu", self, diagonal)
+
+    def gather(self, dim: int, index: Tensor) -> Tensor:
+        return apply("nf_gather", self, dim, index)
+
+    def index_select(self, dim: int, index: Tensor) -> Tensor:
+        return apply("nf_index_select", self, dim, index)
+
+    def scatter(self, dim: int, index: Tensor, src: Tensor | float) -> Tensor:
+        return apply("nf_scatter", self, dim, index, self._like(src))
+
+    def scatter_add(self, dim: int, index: Tensor, src: Tensor) -> Tensor:
+        return apply("nf_scatter_add", self, dim, index, src)
+
+    # ---- Pointwise ----
+
+    __add__, __radd__ = _operator("nf_add"), _operator("nf_add", "nf_add")
+    __sub__, __rsub__ = _operator("nf_sub"), _operator("nf_sub", "nf_rsub")
+    __mul__, __rmul__ = _operator("nf_mul"), _operator("nf_mul", "nf_mul")
+    __truediv__, __rtruediv__ = _operator("nf_div"), _operator("nf_div", "nf_rdiv")
+    __pow__, __rpow__ = _operator("nf_pow"), _operator("nf_pow", "nf_rpow")
+    __iadd__, __isub__, __imul__ = _in_place(__add__), _in_place(__sub__), _in_place(__mul__)
+    __itruediv__, __ipow__ = _in_place(__truediv__), _in_place(__pow__)
+    __lt__, __le__, __gt__, __ge__ = _operator("nf_lt"), _operator("nf_le"), _operator("nf_gt"), _operator("nf_ge")
+    __eq__ = _operator("nf_eq")  # type: ignore[assignment]
+    __ne__ = _operator("nf_ne")  # type: ignore[assignment]
+    __hash__ = object.__hash__
+    __and__, __or__ = _logical("nf_logical_and"), _logical("nf_logical_or")
+    __xor__, __invert__ = _logical("nf_logical_xor"), _logical("nf_logical_not")
+    __neg__, __abs__, __matmul__ = _unary("nf_neg"), _unary("nf_abs"), _binary("nf_matmul")
+
+    abs, sign, floor = _unary("nf_abs"), _unary("nf_sign"), _unary("nf_floor")
+    ceil, round, erf = _unary("nf_ceil"), _unary("nf_round"), _unary("nf_erf")
+    exp, log, log1p = _unary("nf_exp"), _unary("nf_log"), _unary("nf_log1p")
+    sqrt, rsqrt, sin, cos = _unary("nf_sqrt"), _unary("nf_rsqrt"), _unary("nf_sin"), _unary("nf_cos")
+    relu, sigmoid, tanh = _unary("nf_relu"), _unary("nf_sigmoid"), _unary("nf_tanh")
+    isnan, isfinite, logical_not = _unary("nf_isnan"), _unary("nf_isfinite"), _unary("nf_logical_not")
+    logical_and, logical_or = _binary("nf_logical_and"), _binary("nf_logical_or")
+    logical_xor, dot = _binary("nf_logical_xor"), _binary("nf_dot")
+    minimum, maximum = _binary("nf_minimum"), _binary("nf_maximum")
+
+    def clamp(self, min: float = -math.inf, max: float = math.inf) -> Tensor:
+        return apply("nf_clamp", self, min, max)
+
+    def masked_fill(self, mask: Tensor, value: float) -> Tensor:
+        return apply("nf_masked_fill", self, mask, value)
+
+    # ---- Reductions and sorting. A dim of None stands for every axis. ----
+
+    def _reduce(self, name: str, dim: Dims | None, keepdim: bool, *arguments: float) -> Tensor:
+        return apply(name, self, *counted(dim), *arguments, flags(KEEP_DIMS=keepdim))
+
+    def _position(self, name: str, dim: int | None, keepdim: bool) -> Tensor:
+        if dim is not None:
+            return apply(name, self, dim, flags(KEEP_DIMS=keepdim))
+        return apply(name, self.flatten(), 0, 0).reshape([1] * self.ndim if keepdim else [])
+
+    def sum(self, dim: Dims | None = None, keepdim: bool = False) -> Tensor:
+        return self._reduce("nf_sum", dim, keepdim)
+
+    def mean(self, dim: Dims | None = None, keepdim: bool = False) -> Tensor:
+        return self._reduce("nf_mean", dim, keepdim)
+
+    def amax(self, dim: Dims | None = None, keepdim: bool = False) -> Tensor:
+        return self._reduce("nf_max", dim, keepdim)
+
+    def amin(self, dim: Dims | None = None, keepdim: bool = False) -> Tensor:
+        return self._reduce("nf_min", dim, keepdim)
+
+    def any(self, dim: Dims | None = None, keepdim: bool = False) -> Tensor:
+        return self._reduce("nf_any", dim, keepdim)
+
+    def all(self, dim: Dims | None = None, keepdim: bool = False) -> Tensor:
+        return self._reduce("nf_all", dim, keepdim)
+
+    def logsumexp(self, dim: Dims | None = None, keepdim: bool = False) -> Tensor:
+        return self._reduce("nf_logsumexp", dim, keepdim)
+
+    def var(self, dim: Dims | None = None, *, correction: float = 1, keepdim: bool = False) -> Tensor:
+        return self._reduce("nf_var", dim, keepdim, correction)
+
+    def norm(self, p: float = 2, dim: Dims | None = None, keepdim: bool = False) -> Tensor:
+        return self._reduce("nf_norm", dim, keepdim, p)
+
+    def argmax(self, dim: int | None = None, keepdim: bool = False) -> Tensor:
+        return self._position("nf_argmax", dim, keepdim)
+
+    def argmin(self, dim: int | None = None, keepdim: bool = False) -> Tensor:
+        return self._position("nf_argmin", dim, keepdim)
+
+    def cumsum(self, dim: int) -> Tensor:
+        return apply("nf_cumsum", self, dim)
+
+    def softmax(self, dim: int) -> Tensor:
+        return apply("nf_softmax", self, dim)
+
+    def log_softmax(self, dim: int) -> Tensor:
+        return apply("nf_log_softmax", self, dim)
+
+    def sort(self, dim: int = -1, descending: bool = False) -> tuple[Tensor, Tensor]:
+        """The values and their positions. It is stable."""
+        return apply_pair("nf_sort", self, dim, flags(SORT_DESCENDING=descending))
+
+    def topk(self, k: int, dim: int = -1, largest: bool = True) -> tuple[Tensor, Tensor]:
+        return apply_pair("nf_topk", self, dim, k, flags(TOPK_SMALLEST=not largest))
+
+
+class Parameter(Tensor):
+    """A leaf that needs gradients, holding a copy of init."""
+
+    def __init__(self, init: Tensor) -> None:
+        self._context = context_of(init)
+        self._pointer = self._context._results("nf_param", init)[0]
+
+    @property
+    def grad(self) -> Tensor:
+        """A view of the gradient's buffer. Zeros before any backward."""
+        return apply("nf_grad", self)
+
+    def zero_grad(self) -> None:
+        self._context._call("nf_zero_grad", self)

@@ -1,0 +1,309 @@
+"""The ops of neural networks, named as in torch.nn.functional. The C headers give their shapes and rules."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from ._library import choice, flags, struct
+from ._tensor import Dims, Tensor, apply, apply_pair, counted
+from .errors import ArgumentError
+
+Approximate = Literal["none", "tanh"]
+Reduction = Literal["mean", "sum", "none"]
+
+
+def _form(approximate: str) -> int:
+    return choice("approximate", approximate, none="NF_GELU_ERF", tanh="NF_GELU_TANH")
+
+
+def _reduction(word: str) -> int:
+    words = {"mean": "MEAN", "sum": "SUM", "none": "NONE", "batchmean": "BATCH_MEAN"}
+    return choice("reduction", word, **{each: "NF_REDUCE_" + name for each, name in words.items()})
+
+
+def _per_axis(what: str, given: Dims, axes: int, least: int = 1) -> list[int]:
+    """One value for each spatial axis. C reads 0 as a default, so here it is refused where PyTorch refuses it."""
+    values = list(given) if isinstance(given, Sequence) else [given] * axes
+    if len(values) != axes or min(values) < least:
+        raise ArgumentError(f"{what} is {given}, and must be one value, or {axes}, of at least {least}")
+    return values
+
+
+# ---- Activations ----
+
+relu, sigmoid, tanh = Tensor.relu, Tensor.sigmoid, Tensor.tanh
+softmax, log_softmax = Tensor.softmax, Tensor.log_softmax
+
+
+def silu(x: Tensor) -> Tensor:
+    return apply("nf_silu", x)
+
+
+def mish(x: Tensor) -> Tensor:
+    return apply("nf_mish", x)
+
+
+def leaky_relu(x: Tensor, negative_slope: float = 0.01) -> Tensor:
+    return apply("nf_leaky_relu", x, negative_slope)
+
+
+def softplus(x: Tensor, beta: float = 1, threshold: float = 20) -> Tensor:
+    return apply("nf_softplus", x, beta, threshold)
+
+
+def gelu(x: Tensor, approximate: Approximate = "none") -> Tensor:
+    return apply("nf_gelu", x, _form(approximate))
+
+
+def swiglu(gate: Tensor, up: Tensor) -> Tensor:
+    """silu(gate) * up, in one kernel."""
+    return apply("nf_swiglu", gate, up)
+
+
+def geglu(gate: Tensor, up: Tensor, approximate: Approximate = "none") -> Tensor:
+    """gelu(gate) * up, in one kernel."""
+    return apply("nf_geglu", gate, up, _form(approximate))
+
+
+def dropout(x: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
+    return apply("nf_dropout", x, p) if training else x
+
+
+# ---- Products, lookups and attention ----
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return apply("nf_linear", x, weight, bias)
+
+
+def linear_gelu(x: Tensor, weight: Tensor, bias: Tensor | None = None, approximate: Approximate = "none") -> Tensor:
+    """gelu(linear(x)), in one kernel."""
+    return apply("nf_linear_gelu", x, weight, bias, _form(approximate))
+
+
+def embedding(indices: Tensor, weight: Tensor) -> Tensor:
+    return apply("nf_embedding", weight, indices)
+
+
+def one_hot(indices: Tensor, num_classes: int) -> Tensor:
+    return apply("nf_one_hot", indices, num_classes)
+
+
+def pad(
+    x: Tensor, pad: Sequence[int], mode: Literal["constant", "reflect", "replicate"] = "constant", value: float = 0
+) -> Tensor:
+    code = choice("mode", mode, constant="NF_PAD_CONSTANT", reflect="NF_PAD_REFLECT", replicate="NF_PAD_REPLICATE")
+    return apply("nf_pad", x, *counted(pad), code, value)
+
+
+def rope(
+    x: Tensor,
+    positions: Tensor,
+    *,
+    base: float = 0,
+    rotary_dim: int = 0,
+    frequencies: Tensor | None = None,
+    interleaved: bool = False,
+) -> Tensor:
+    """Rotary position embedding. A base of 0 means 10000, and a rotary_dim of 0 the whole last axis."""
+    chosen = flags(ROPE_INTERLEAVED=interleaved)
+    options = struct("nf_rope_opts", flags=chosen, base=base, rotary_dim=rotary_dim, frequencies=frequencies)
+    return apply("nf_rope", x, positions, options)
+
+
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    mask: Tensor | None = None,
+    kv_lengths: Tensor | None = None,
+    causal: bool = False,
+    cache: bool = False,
+    scale: float | None = None,
+    dropout: float = 0,
+) -> Tensor:
+    """Over [batch, heads, length, d]. With causal, the last query lines up with the last key; with cache too, with the
+    last key in use."""
+    if scale == 0:
+        raise ArgumentError("attention: scale is 0; pass None for 1 / sqrt(d)")
+    chosen = flags(ATTN_CAUSAL=causal, ATTN_CACHE=cache)
+    options = struct(
+        "nf_attention_opts", flags=chosen, mask=mask, kv_lengths=kv_lengths, scale=scale or 0, dropout=dropout
+    )
+    return apply("nf_attention", q, k, v, options)
+
+
+# ---- Norms. The first four are over the last axis. ----
+
+
+def layer_norm(x: Tensor, *, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5) -> Tensor:
+    return apply("nf_layer_norm", x, weight, bias, eps)
+
+
+def rms_norm(x: Tensor, *, weight: Tensor | None = None, eps: float = 1e-6) -> Tensor:
+    return apply("nf_rms_norm", x, weight, eps)
+
+
+def add_layer_norm(
+    x: Tensor, residual: Tensor, *, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
+) -> tuple[Tensor, Tensor]:
+    """The norm of x + residual, and that sum, in one kernel."""
+    return apply_pair("nf_add_layer_norm", x, residual, weight, bias, eps)
+
+
+def add_rms_norm(
+    x: Tensor, residual: Tensor, *, weight: Tensor | None = None, eps: float = 1e-6
+) -> tuple[Tensor, Tensor]:
+    return apply_pair("nf_add_rms_norm", x, residual, weight, eps)
+
+
+def group_norm(
+    x: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
+) -> Tensor:
+    return apply("nf_group_norm", x, num_groups, weight, bias, eps)
+
+
+def batch_norm(
+    x: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+    *,
+    residual: Tensor | None = None,
+    relu: bool = False,
+) -> Tensor:
+    """residual is added after the norm and before the ReLU, in the same kernel."""
+    options = struct(
+        "nf_batch_norm_opts",
+        flags=flags(BATCH_NORM_EVAL=not training, BATCH_NORM_RELU=relu),
+        running_mean=running_mean,
+        running_var=running_var,
+        momentum=momentum,
+        residual=residual,
+    )
+    return apply("nf_batch_norm", x, weight, bias, eps, options)
+
+
+# ---- Convolution and pooling, of batched inputs ----
+
+
+def _conv_options(axes: int, stride: Dims, padding: Dims, dilation: Dims, groups: int, output_padding: Dims = 0) -> Any:
+    return struct(
+        "nf_conv_opts",
+        groups=_per_axis("groups", groups, 1)[0],
+        stride=_per_axis("stride", stride, axes),
+        padding=_per_axis("padding", padding, axes, 0),
+        dilation=_per_axis("dilation", dilation, axes),
+        output_padding=_per_axis("output_padding", output_padding, axes, 0),
+    )
+
+
+def conv1d(
+    x: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Dims = 1, padding: Dims = 0, dilation: Dims = 1, groups: int = 1
+) -> Tensor:
+    return apply("nf_conv1d", x, weight, bias, _conv_options(1, stride, padding, dilation, groups))
+
+
+def conv2d(
+    x: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Dims = 1, padding: Dims = 0, dilation: Dims = 1, groups: int = 1
+) -> Tensor:
+    return apply("nf_conv2d", x, weight, bias, _conv_options(2, stride, padding, dilation, groups))
+
+
+def conv_transpose2d(
+    x: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Dims = 1, padding: Dims = 0, output_padding: Dims = 0, groups: int = 1, dilation: Dims = 1
+) -> Tensor:
+    options = _conv_options(2, stride, padding, dilation, groups, output_padding)
+    return apply("nf_conv_transpose2d", x, weight, bias, options)
+
+
+def _window(axes: int, size: Dims, stride: Dims | None, padding: Dims, **members: Any) -> list[Any]:
+    """The arguments that follow x in a pooling op."""
+    strides = _per_axis("stride", size if stride is None else stride, axes)
+    options = struct("nf_pool_opts", stride=strides, padding=_per_axis("padding", padding, axes, 0), **members)
+    return [*_per_axis("kernel_size", size, axes), options]
+
+
+def _max_window(axes: int, size: Dims, stride: Dims | None, padding: Dims, dilation: Dims, ceil: bool) -> list[Any]:
+    dilations = _per_axis("dilation", dilation, axes)
+    return _window(axes, size, stride, padding, dilation=dilations, flags=flags(POOL_CEIL=ceil))
+
+
+def max_pool1d(
+    x: Tensor, kernel_size: Dims, stride: Dims | None = None, padding: Dims = 0, dilation: Dims = 1, ceil_mode: bool = False
+) -> Tensor:
+    return apply("nf_max_pool1d", x, *_max_window(1, kernel_size, stride, padding, dilation, ceil_mode), None)
+
+
+def max_pool2d(
+    x: Tensor, kernel_size: Dims, stride: Dims | None = None, padding: Dims = 0, dilation: Dims = 1, ceil_mode: bool = False
+) -> Tensor:
+    return apply("nf_max_pool2d", x, *_max_window(2, kernel_size, stride, padding, dilation, ceil_mode), None)
+
+
+def avg_pool1d(
+    x: Tensor, kernel_size: Dims, stride: Dims | None = None, padding: Dims = 0, ceil_mode: bool = False, count_include_pad: bool = True
+) -> Tensor:
+    chosen = flags(POOL_CEIL=ceil_mode, POOL_EXCLUDE_PADDING=not count_include_pad)
+    return apply("nf_avg_pool1d", x, *_window(1, kernel_size, stride, padding, flags=chosen))
+
+
+def avg_pool2d(
+    x: Tensor, kernel_size: Dims, stride: Dims | None = None, padding: Dims = 0, ceil_mode: bool = False, count_include_pad: bool = True, divisor_override: int | None = None
+) -> Tensor:
+    chosen = flags(POOL_CEIL=ceil_mode, POOL_EXCLUDE_PADDING=not count_include_pad)
+    window = _window(2, kernel_size, stride, padding, flags=chosen, divisor=divisor_override or 0)
+    return apply("nf_avg_pool2d", x, *window)
+
+
+def adaptive_max_pool1d(x: Tensor, output_size: Dims) -> Tensor:
+    return apply("nf_adaptive_max_pool1d", x, *_per_axis("output_size", output_size, 1, 0), None)
+
+
+def adaptive_max_pool2d(x: Tensor, output_size: Dims) -> Tensor:
+    return apply("nf_adaptive_max_pool2d", x, *_per_axis("output_size", output_size, 2, 0), None)
+
+
+def adaptive_avg_pool1d(x: Tensor, output_size: Dims) -> Tensor:
+    return apply("nf_adaptive_avg_pool1d", x, *_per_axis("output_size", output_size, 1, 0))
+
+
+def adaptive_avg_pool2d(x: Tensor, output_size: Dims) -> Tensor:
+    return apply("nf_adaptive_avg_pool2d", x, *_per_axis("output_size", output_size, 2, 0))
+
+
+# ---- Losses ----
+
+
+def cross_entropy(logits: Tensor, target: Tensor, *, reduction: Reduction = "mean", label_smoothing: float = 0) -> Tensor:
+    """The classes are the last axis of logits. A target of -100 is ignored."""
+    options = struct("nf_cross_entropy_opts", reduction=_reduction(reduction), label_smoothing=label_smoothing)
+    return apply("nf_cross_entropy", logits, target, options)
+
+
+def mse_loss(x: Tensor, target: Tensor, *, reduction: Reduction = "mean") -> Tensor:
+    return apply("nf_mse_loss", x, target, _reduction(reduction))
+
+
+def l1_loss(x: Tensor, target: Tensor, *, reduction: Reduction = "mean") -> Tensor:
+    return apply("nf_l1_loss", x, target, _reduction(reduction))
+
+
+def huber_loss(x: Tensor, target: Tensor, *, reduction: Reduction = "mean", delta: float = 1) -> Tensor:
+    return apply("nf_huber_loss", x, target, delta, _reduction(reduction))
+
+
+def binary_cross_entropy_with_logits(
+    logits: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: Reduction = "mean", pos_weight: Tensor | None = None
+) -> Tensor:
+    return apply("nf_binary_cross_entropy_with_logits", logits, target, weight, pos_weight, _reduction(reduction))
+
+
+def kl_div(
+    x: Tensor, target: Tensor, *, reduction: Reduction | Literal["batchmean"] = "mean", log_target: bool = False
+) -> Tensor:
+    return apply("nf_kl_div", x, target, flags(KL_LOG_TARGET=log_target), _reduction(reduction))
