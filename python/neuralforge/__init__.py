@@ -1,12 +1,30 @@
 """Tensors, gradients and fast NVIDIA kernels: a thin layer over the C library. docs/python.md is the guide."""
 
 from . import errors, functional, nn, optim
-from ._library import raw as _raw
 from ._context import Context, Graph, autocast, context, cuda_device_count, is_grad_enabled, no_grad, set_default_device
-from ._create import arange, cat, einsum, eye, full, linspace, manual_seed, multinomial, ones, rand, randint, randn, randperm, stack, unique, where, zeros
+from ._create import (
+    arange,
+    cat,
+    einsum,
+    eye,
+    full,
+    linspace,
+    manual_seed,
+    multinomial,
+    ones,
+    rand,
+    randint,
+    randn,
+    randperm,
+    stack,
+    unique,
+    where,
+    zeros,
+)
 from ._dlpack import from_dlpack
 from ._dtype import DType
 from ._files import Archive, load_npy, save_npy, save_safetensors
+from ._library import raw as _raw
 from ._tensor import Parameter, Tensor, tensor
 from ._tools import Profile, doctor, profile_range
 from .errors import Error
@@ -22,4 +40,55 @@ int64 = DType.int64
 uint8 = DType.uint8
 bool = DType.bool
 
-__all__ = ['Archive', 'Context', 'DType', 'Error', 'Graph', 'Parameter', 'Profile', 'Tensor', 'arange', 'autocast', 'bfloat16', 'bool', 'cat', 'context', 'cuda_device_count', 'doctor', 'einsum', 'errors', 'eye', 'float16', 'float32', 'float64', 'from_dlpack', 'full', 'functional', 'int32', 'int64', 'is_grad_enabled', 'linspace', 'load_npy', 'manual_seed', 'multinomial', 'nn', 'no_grad', 'ones', 'optim', 'profile_range', 'rand', 'randint', 'randn', 'randperm', 'save_npy', 'save_safetensors', 'set_default_device', 'stack', 'tensor', 'uint8', 'unique', 'where', 'zeros']
+__all__ = [
+    "Archive",
+    "Context",
+    "DType",
+    "Error",
+    "Graph",
+    "Parameter",
+    "Profile",
+    "Tensor",
+    "arange",
+    "autocast",
+    "bfloat16",
+    "bool",
+    "cat",
+    "context",
+    "cuda_device_count",
+    "doctor",
+    "einsum",
+    "errors",
+    "eye",
+    "float16",
+    "float32",
+    "float64",
+    "from_dlpack",
+    "full",
+    "functional",
+    "int32",
+    "int64",
+    "is_grad_enabled",
+    "linspace",
+    "load_npy",
+    "manual_seed",
+    "multinomial",
+    "nn",
+    "no_grad",
+    "ones",
+    "optim",
+    "profile_range",
+    "rand",
+    "randint",
+    "randn",
+    "randperm",
+    "save_npy",
+    "save_safetensors",
+    "set_default_device",
+    "stack",
+    "tensor",
+    "uint8",
+    "unique",
+    "where",
+    "zeros",
+]

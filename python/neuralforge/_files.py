@@ -46,7 +46,9 @@ class Archive(Handle, Mapping[str, Tensor]):
         return {key: invoke("nf_archive_metadata", self, key).decode() for key in keys}
 
 
-def save_safetensors(path: Path, tensors: Mapping[str, Tensor], metadata: Mapping[str, str] | None = None, *, shard_bytes: int = 0) -> None:
+def save_safetensors(
+    path: Path, tensors: Mapping[str, Tensor], metadata: Mapping[str, str] | None = None, *, shard_bytes: int = 0
+) -> None:
     """Saves tensors of one device, atomically. A path that ends in .index.json is an index, with shards beside it."""
     values = list(tensors.values())
     pairs = [*itertools.chain.from_iterable((metadata or {}).items()), None]

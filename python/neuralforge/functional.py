@@ -203,19 +203,38 @@ def _conv_options(axes: int, stride: Dims, padding: Dims, dilation: Dims, groups
 
 
 def conv1d(
-    x: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Dims = 1, padding: Dims = 0, dilation: Dims = 1, groups: int = 1
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Dims = 1,
+    padding: Dims = 0,
+    dilation: Dims = 1,
+    groups: int = 1,
 ) -> Tensor:
     return apply("nf_conv1d", x, weight, bias, _conv_options(1, stride, padding, dilation, groups))
 
 
 def conv2d(
-    x: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Dims = 1, padding: Dims = 0, dilation: Dims = 1, groups: int = 1
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Dims = 1,
+    padding: Dims = 0,
+    dilation: Dims = 1,
+    groups: int = 1,
 ) -> Tensor:
     return apply("nf_conv2d", x, weight, bias, _conv_options(2, stride, padding, dilation, groups))
 
 
 def conv_transpose2d(
-    x: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Dims = 1, padding: Dims = 0, output_padding: Dims = 0, groups: int = 1, dilation: Dims = 1
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Dims = 1,
+    padding: Dims = 0,
+    output_padding: Dims = 0,
+    groups: int = 1,
+    dilation: Dims = 1,
 ) -> Tensor:
     options = _conv_options(2, stride, padding, dilation, groups, output_padding)
     return apply("nf_conv_transpose2d", x, weight, bias, options)
@@ -234,26 +253,47 @@ def _max_window(axes: int, size: Dims, stride: Dims | None, padding: Dims, dilat
 
 
 def max_pool1d(
-    x: Tensor, kernel_size: Dims, stride: Dims | None = None, padding: Dims = 0, dilation: Dims = 1, ceil_mode: bool = False
+    x: Tensor,
+    kernel_size: Dims,
+    stride: Dims | None = None,
+    padding: Dims = 0,
+    dilation: Dims = 1,
+    ceil_mode: bool = False,
 ) -> Tensor:
     return apply("nf_max_pool1d", x, *_max_window(1, kernel_size, stride, padding, dilation, ceil_mode), None)
 
 
 def max_pool2d(
-    x: Tensor, kernel_size: Dims, stride: Dims | None = None, padding: Dims = 0, dilation: Dims = 1, ceil_mode: bool = False
+    x: Tensor,
+    kernel_size: Dims,
+    stride: Dims | None = None,
+    padding: Dims = 0,
+    dilation: Dims = 1,
+    ceil_mode: bool = False,
 ) -> Tensor:
     return apply("nf_max_pool2d", x, *_max_window(2, kernel_size, stride, padding, dilation, ceil_mode), None)
 
 
 def avg_pool1d(
-    x: Tensor, kernel_size: Dims, stride: Dims | None = None, padding: Dims = 0, ceil_mode: bool = False, count_include_pad: bool = True
+    x: Tensor,
+    kernel_size: Dims,
+    stride: Dims | None = None,
+    padding: Dims = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
 ) -> Tensor:
     chosen = flags(POOL_CEIL=ceil_mode, POOL_EXCLUDE_PADDING=not count_include_pad)
     return apply("nf_avg_pool1d", x, *_window(1, kernel_size, stride, padding, flags=chosen))
 
 
 def avg_pool2d(
-    x: Tensor, kernel_size: Dims, stride: Dims | None = None, padding: Dims = 0, ceil_mode: bool = False, count_include_pad: bool = True, divisor_override: int | None = None
+    x: Tensor,
+    kernel_size: Dims,
+    stride: Dims | None = None,
+    padding: Dims = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
 ) -> Tensor:
     chosen = flags(POOL_CEIL=ceil_mode, POOL_EXCLUDE_PADDING=not count_include_pad)
     window = _window(2, kernel_size, stride, padding, flags=chosen, divisor=divisor_override or 0)
@@ -279,7 +319,9 @@ def adaptive_avg_pool2d(x: Tensor, output_size: Dims) -> Tensor:
 # ---- Losses ----
 
 
-def cross_entropy(logits: Tensor, target: Tensor, *, reduction: Reduction = "mean", label_smoothing: float = 0) -> Tensor:
+def cross_entropy(
+    logits: Tensor, target: Tensor, *, reduction: Reduction = "mean", label_smoothing: float = 0
+) -> Tensor:
     """The classes are the last axis of logits. A target of -100 is ignored."""
     options = struct("nf_cross_entropy_opts", reduction=_reduction(reduction), label_smoothing=label_smoothing)
     return apply("nf_cross_entropy", logits, target, options)
@@ -298,7 +340,12 @@ def huber_loss(x: Tensor, target: Tensor, *, reduction: Reduction = "mean", delt
 
 
 def binary_cross_entropy_with_logits(
-    logits: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: Reduction = "mean", pos_weight: Tensor | None = None
+    logits: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    *,
+    reduction: Reduction = "mean",
+    pos_weight: Tensor | None = None,
 ) -> Tensor:
     return apply("nf_binary_cross_entropy_with_logits", logits, target, weight, pos_weight, _reduction(reduction))
 

@@ -12,7 +12,29 @@ from ._tensor import Dims, Parameter, Tensor, context_of, make, make_many
 from .functional import _conv_options, _per_axis
 
 __all__ = [
-    "GELU", "GRU", "LSTM", "RNN", "BatchNorm", "Conv1d", "Conv2d", "ConvTranspose2d", "Dropout", "Embedding", "GroupNorm", "Lambda", "LayerNorm", "Linear", "Module", "ModuleList", "MultiheadAttention", "Parameter", "RMSNorm", "ReLU", "Sequential", "TransformerEncoder", "TransformerEncoderLayer",
+    "GELU",
+    "GRU",
+    "LSTM",
+    "RNN",
+    "BatchNorm",
+    "Conv1d",
+    "Conv2d",
+    "ConvTranspose2d",
+    "Dropout",
+    "Embedding",
+    "GroupNorm",
+    "Lambda",
+    "LayerNorm",
+    "Linear",
+    "Module",
+    "ModuleList",
+    "MultiheadAttention",
+    "Parameter",
+    "RMSNorm",
+    "ReLU",
+    "Sequential",
+    "TransformerEncoder",
+    "TransformerEncoderLayer",
 ]
 
 Activation = Literal["relu", "gelu", "gelu_tanh"]
@@ -77,7 +99,9 @@ class Dropout(Module):
 
 
 class Linear(PlainLayer):
-    def __init__(self, in_features: int, out_features: int, bias: bool = True, *, device: Device = None, dtype: DType = _F32) -> None:
+    def __init__(
+        self, in_features: int, out_features: int, bias: bool = True, *, device: Device = None, dtype: DType = _F32
+    ) -> None:
         super().__init__(device, dtype, "nf_linear_new", in_features, out_features, flags(NO_BIAS=not bias))
 
 
@@ -89,7 +113,16 @@ class Embedding(PlainLayer):
 class LayerNorm(PlainLayer):
     """Over the last axis."""
 
-    def __init__(self, width: int, eps: float = 1e-5, elementwise_affine: bool = True, bias: bool = True, *, device: Device = None, dtype: DType = _F32) -> None:
+    def __init__(
+        self,
+        width: int,
+        eps: float = 1e-5,
+        elementwise_affine: bool = True,
+        bias: bool = True,
+        *,
+        device: Device = None,
+        dtype: DType = _F32,
+    ) -> None:
         chosen = flags(NO_AFFINE=not elementwise_affine, NO_BIAS=not bias)
         super().__init__(device, dtype, "nf_layer_norm_new", width, eps, chosen)
 
@@ -97,19 +130,46 @@ class LayerNorm(PlainLayer):
 class RMSNorm(PlainLayer):
     """Over the last axis."""
 
-    def __init__(self, width: int, eps: float = 1e-6, elementwise_affine: bool = True, *, device: Device = None, dtype: DType = _F32) -> None:
+    def __init__(
+        self,
+        width: int,
+        eps: float = 1e-6,
+        elementwise_affine: bool = True,
+        *,
+        device: Device = None,
+        dtype: DType = _F32,
+    ) -> None:
         super().__init__(device, dtype, "nf_rms_norm_new", width, eps, flags(NO_AFFINE=not elementwise_affine))
 
 
 class GroupNorm(PlainLayer):
-    def __init__(self, num_groups: int, num_channels: int, eps: float = 1e-5, affine: bool = True, *, device: Device = None, dtype: DType = _F32) -> None:
+    def __init__(
+        self,
+        num_groups: int,
+        num_channels: int,
+        eps: float = 1e-5,
+        affine: bool = True,
+        *,
+        device: Device = None,
+        dtype: DType = _F32,
+    ) -> None:
         super().__init__(device, dtype, "nf_group_norm_new", num_groups, num_channels, eps, flags(NO_AFFINE=not affine))
 
 
 class BatchNorm(Layer):
     """BatchNorm1d, 2d and 3d: the input has any rank from 2."""
 
-    def __init__(self, num_features: int, eps: float = 1e-5, momentum: float = 0.1, affine: bool = True, track_running_stats: bool = True, *, device: Device = None, dtype: DType = _F32) -> None:
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        *,
+        device: Device = None,
+        dtype: DType = _F32,
+    ) -> None:
         chosen = flags(NO_AFFINE=not affine, NO_RUNNING_STATS=not track_running_stats)
         super().__init__(device, dtype, "nf_batch_norm_new", num_features, eps, momentum, chosen)
 
@@ -121,7 +181,21 @@ class _Convolution(PlainLayer):
     _constructor: str
     _axes: int
 
-    def __init__(self, in_channels: int, out_channels: int, kernel_size: Dims, stride: Dims = 1, padding: Dims = 0, *, dilation: Dims = 1, output_padding: Dims = 0, groups: int = 1, bias: bool = True, device: Device = None, dtype: DType = _F32) -> None:
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Dims,
+        stride: Dims = 1,
+        padding: Dims = 0,
+        *,
+        dilation: Dims = 1,
+        output_padding: Dims = 0,
+        groups: int = 1,
+        bias: bool = True,
+        device: Device = None,
+        dtype: DType = _F32,
+    ) -> None:
         sizes = in_channels, out_channels, *_per_axis("kernel_size", kernel_size, self._axes)
         options = _conv_options(self._axes, stride, padding, dilation, groups, output_padding)
         super().__init__(device, dtype, self._constructor, *sizes, options, flags(NO_BIAS=not bias))
@@ -146,13 +220,36 @@ def _masks(mask: Tensor | None, kv_lengths: Tensor | None, causal: bool) -> Any:
 class MultiheadAttention(Layer):
     """It returns the result alone, without the weights. A bool mask is true where a query attends."""
 
-    def __init__(self, embed_dim: int, num_heads: int, dropout: float = 0, bias: bool = True, *, kdim: int | None = None, vdim: int | None = None, batch_first: bool = False, device: Device = None, dtype: DType = _F32) -> None:
+    def __init__(
+        self,
+        embed_dim: int,
+        num_heads: int,
+        dropout: float = 0,
+        bias: bool = True,
+        *,
+        kdim: int | None = None,
+        vdim: int | None = None,
+        batch_first: bool = False,
+        device: Device = None,
+        dtype: DType = _F32,
+    ) -> None:
         chosen = flags(NO_BIAS=not bias, BATCH_FIRST=batch_first)
         options = struct("nf_multihead_opts", flags=chosen, key_width=kdim or 0, value_width=vdim or 0, dropout=dropout)
         super().__init__(device, dtype, "nf_multihead_new", embed_dim, num_heads, options)
 
-    def forward(self, query: Tensor, key: Tensor, value: Tensor, *, mask: Tensor | None = None, kv_lengths: Tensor | None = None, causal: bool = False) -> Tensor:
-        return make(context_of(query), "nf_multihead_forward", self, query, key, value, _masks(mask, kv_lengths, causal))
+    def forward(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        *,
+        mask: Tensor | None = None,
+        kv_lengths: Tensor | None = None,
+        causal: bool = False,
+    ) -> Tensor:
+        return make(
+            context_of(query), "nf_multihead_forward", self, query, key, value, _masks(mask, kv_lengths, causal)
+        )
 
 
 def _transformer_options(activation: str, dropout: float, eps: float, **chosen: bool) -> Any:
@@ -162,13 +259,29 @@ def _transformer_options(activation: str, dropout: float, eps: float, **chosen: 
 
 
 class _Transformer(Layer):
-    def forward(self, x: Tensor, *, mask: Tensor | None = None, kv_lengths: Tensor | None = None, causal: bool = False) -> Tensor:
+    def forward(
+        self, x: Tensor, *, mask: Tensor | None = None, kv_lengths: Tensor | None = None, causal: bool = False
+    ) -> Tensor:
         """A bool mask is true where a query attends."""
         return make(context_of(x), "nf_transformer_forward", self, x, _masks(mask, kv_lengths, causal))
 
 
 class TransformerEncoderLayer(_Transformer):
-    def __init__(self, d_model: int, nhead: int, dim_feedforward: int = 2048, dropout: float = 0.1, activation: Activation = "relu", layer_norm_eps: float = 1e-5, batch_first: bool = False, norm_first: bool = False, bias: bool = True, *, device: Device = None, dtype: DType = _F32) -> None:
+    def __init__(
+        self,
+        d_model: int,
+        nhead: int,
+        dim_feedforward: int = 2048,
+        dropout: float = 0.1,
+        activation: Activation = "relu",
+        layer_norm_eps: float = 1e-5,
+        batch_first: bool = False,
+        norm_first: bool = False,
+        bias: bool = True,
+        *,
+        device: Device = None,
+        dtype: DType = _F32,
+    ) -> None:
         chosen = {"BATCH_FIRST": batch_first, "NORM_FIRST": norm_first, "NO_BIAS": not bias}
         options = _transformer_options(activation, dropout, layer_norm_eps, **chosen)
         super().__init__(device, dtype, "nf_transformer_block_new", d_model, nhead, dim_feedforward, options)
@@ -177,7 +290,23 @@ class TransformerEncoderLayer(_Transformer):
 class TransformerEncoder(_Transformer):
     """A stack of TransformerEncoderLayer. It takes their settings, and not a layer to copy."""
 
-    def __init__(self, num_layers: int, d_model: int, nhead: int, dim_feedforward: int = 2048, *, dropout: float = 0.1, activation: Activation = "relu", layer_norm_eps: float = 1e-5, batch_first: bool = False, norm_first: bool = False, bias: bool = True, final_norm: bool = False, device: Device = None, dtype: DType = _F32) -> None:
+    def __init__(
+        self,
+        num_layers: int,
+        d_model: int,
+        nhead: int,
+        dim_feedforward: int = 2048,
+        *,
+        dropout: float = 0.1,
+        activation: Activation = "relu",
+        layer_norm_eps: float = 1e-5,
+        batch_first: bool = False,
+        norm_first: bool = False,
+        bias: bool = True,
+        final_norm: bool = False,
+        device: Device = None,
+        dtype: DType = _F32,
+    ) -> None:
         chosen = {"BATCH_FIRST": batch_first, "NORM_FIRST": norm_first, "NO_BIAS": not bias, "FINAL_NORM": final_norm}
         options = _transformer_options(activation, dropout, layer_norm_eps, **chosen)
         super().__init__(device, dtype, "nf_transformer_new", num_layers, d_model, nhead, dim_feedforward, options)
@@ -188,7 +317,19 @@ class _Recurrent(Layer):
 
     _cell: str
 
-    def __init__(self, input_size: int, hidden_size: int, num_layers: int = 1, *, bias: bool = True, batch_first: bool = False, dropout: float = 0, bidirectional: bool = False, device: Device = None, dtype: DType = _F32) -> None:
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        *,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0,
+        bidirectional: bool = False,
+        device: Device = None,
+        dtype: DType = _F32,
+    ) -> None:
         chosen = flags(NO_BIAS=not bias, BATCH_FIRST=batch_first, BIDIRECTIONAL=bidirectional)
         options = struct("nf_rnn_opts", flags=chosen, layers=_per_axis("num_layers", num_layers, 1)[0], dropout=dropout)
         super().__init__(device, dtype, "nf_rnn_new", CONSTANTS[self._cell], input_size, hidden_size, options)
@@ -201,7 +342,14 @@ class _OneState(_Recurrent):
 
 
 class RNN(_OneState):
-    def __init__(self, input_size: int, hidden_size: int, num_layers: int = 1, nonlinearity: Literal["tanh", "relu"] = "tanh", **options: Any) -> None:
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        nonlinearity: Literal["tanh", "relu"] = "tanh",
+        **options: Any,
+    ) -> None:
         choice("nonlinearity", nonlinearity, tanh="NF_RNN_TANH", relu="NF_RNN_RELU")
         self._cell = "NF_RNN_" + nonlinearity.upper()
         super().__init__(input_size, hidden_size, num_layers, **options)
@@ -214,7 +362,9 @@ class GRU(_OneState):
 class LSTM(_Recurrent):
     _cell = "NF_RNN_LSTM"
 
-    def forward(self, x: Tensor, hx: tuple[Tensor, Tensor] | None = None, *, lengths: Tensor | None = None) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+    def forward(
+        self, x: Tensor, hx: tuple[Tensor, Tensor] | None = None, *, lengths: Tensor | None = None
+    ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
         inputs = x, *(hx or (None, None)), lengths
         y, hn, cn = make_many(context_of(x), "nf_rnn_forward", self, *inputs, outputs=(output(), output()))
         return y, (hn, cn)

@@ -15,16 +15,22 @@ class Optimizer(Handle):
 
     _c_type, _c_free = "nf_optimizer", "nf_optimizer_free"
 
-    def __init__(self, params: Iterable[Parameter], lr: float, weight_decay: float, constructor: str, *settings: float) -> None:
+    def __init__(
+        self, params: Iterable[Parameter], lr: float, weight_decay: float, constructor: str, *settings: float
+    ) -> None:
         listed = _listed(params)
         self._context, self._defaults = context_of(listed[0]), (lr, weight_decay)
         self._pointer = self._context._call(constructor, *settings)
         self.add_group(listed)
 
-    def add_group(self, params: Iterable[Parameter], *, lr: float | None = None, weight_decay: float | None = None) -> None:
+    def add_group(
+        self, params: Iterable[Parameter], *, lr: float | None = None, weight_decay: float | None = None
+    ) -> None:
         """None stands for the value that the optimizer was made with."""
         listed = _listed(params)
-        rates = [usual if given is None else given for given, usual in zip((lr, weight_decay), self._defaults, strict=True)]
+        rates = [
+            usual if given is None else given for given, usual in zip((lr, weight_decay), self._defaults, strict=True)
+        ]
         self._context._call("nf_optimizer_add_group", self, listed, len(listed), *rates)
 
     def step(self) -> None:
@@ -37,10 +43,25 @@ class Optimizer(Handle):
         """Sets the base rate, which the schedule multiplies, of one group or of all."""
         self._context._call("nf_optimizer_set_lr", self, CONSTANTS["NF_ALL_GROUPS"] if group is None else group, lr)
 
-    def set_schedule(self, decay: Literal["none", "cosine", "linear", "step"] = "none", *, warmup_steps: int = 0, decay_steps: int = 0, decay_factor: float = 0) -> None:
+    def set_schedule(
+        self,
+        decay: Literal["none", "cosine", "linear", "step"] = "none",
+        *,
+        warmup_steps: int = 0,
+        decay_steps: int = 0,
+        decay_factor: float = 0,
+    ) -> None:
         """A linear warm-up, and then a decay to decay_factor or, for "step", by it after every decay_steps."""
-        code = choice("decay", decay, **{word: "NF_DECAY_" + word.upper() for word in ("none", "cosine", "linear", "step")})
-        options = struct("nf_schedule_opts", decay=code, warmup_steps=warmup_steps, decay_steps=decay_steps, decay_factor=decay_factor)
+        code = choice(
+            "decay", decay, **{word: "NF_DECAY_" + word.upper() for word in ("none", "cosine", "linear", "step")}
+        )
+        options = struct(
+            "nf_schedule_opts",
+            decay=code,
+            warmup_steps=warmup_steps,
+            decay_steps=decay_steps,
+            decay_factor=decay_factor,
+        )
         self._context._call("nf_optimizer_set_schedule", self, options)
 
     def set_max_grad_norm(self, max_norm: float) -> None:
@@ -77,20 +98,48 @@ def _listed(params: Iterable[Parameter]) -> list[Parameter]:
 
 
 class SGD(Optimizer):
-    def __init__(self, params: Iterable[Parameter], lr: float = 1e-3, momentum: float = 0, dampening: float = 0, weight_decay: float = 0, nesterov: bool = False) -> None:
+    def __init__(
+        self,
+        params: Iterable[Parameter],
+        lr: float = 1e-3,
+        momentum: float = 0,
+        dampening: float = 0,
+        weight_decay: float = 0,
+        nesterov: bool = False,
+    ) -> None:
         super().__init__(params, lr, weight_decay, "nf_sgd_new", momentum, dampening, flags(SGD_NESTEROV=nesterov))
 
 
 class Adam(Optimizer):
-    def __init__(self, params: Iterable[Parameter], lr: float = 1e-3, betas: tuple[float, float] = (0.9, 0.999), eps: float = 1e-8, weight_decay: float = 0) -> None:
+    def __init__(
+        self,
+        params: Iterable[Parameter],
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+    ) -> None:
         super().__init__(params, lr, weight_decay, "nf_adam_new", *betas, eps)
 
 
 class AdamW(Optimizer):
-    def __init__(self, params: Iterable[Parameter], lr: float = 1e-3, betas: tuple[float, float] = (0.9, 0.999), eps: float = 1e-8, weight_decay: float = 0.01) -> None:
+    def __init__(
+        self,
+        params: Iterable[Parameter],
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.01,
+    ) -> None:
         super().__init__(params, lr, weight_decay, "nf_adamw_new", *betas, eps)
 
 
 class Lion(Optimizer):
-    def __init__(self, params: Iterable[Parameter], lr: float = 1e-4, betas: tuple[float, float] = (0.9, 0.99), weight_decay: float = 0) -> None:
+    def __init__(
+        self,
+        params: Iterable[Parameter],
+        lr: float = 1e-4,
+        betas: tuple[float, float] = (0.9, 0.99),
+        weight_decay: float = 0,
+    ) -> None:
         super().__init__(params, lr, weight_decay, "nf_lion_new", *betas)

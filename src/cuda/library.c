@@ -4,6 +4,7 @@
 #include <link.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 static bool found_in(const char *folder, const char *subfolder, const char *soname, char path[PATH_MAX]) {
@@ -33,6 +34,18 @@ static bool found_in_toolkit(const char *root, const char *soname, char path[PAT
     return found_in(root, "/lib64", soname, path) || found_in(root, "/lib", soname, path);
 }
 
+/* Folders with colons between them. Unlike LD_LIBRARY_PATH, a program can set this once it has started. */
+static bool found_in_list(const char *folders, const char *soname, char path[PATH_MAX]) {
+    while (folders && *folders) {
+        const int length = (int)strcspn(folders, ":");
+        if (length && snprintf(path, PATH_MAX, "%.*s/%s", length, folders, soname) < PATH_MAX &&
+            access(path, R_OK) == 0)
+            return true;
+        folders += length + (folders[length] == ':');
+    }
+    return false;
+}
+
 static bool found_by_opening(const char *soname, char path[PATH_MAX]) {
     void *library = dlopen(soname, RTLD_LAZY | RTLD_LOCAL);
     struct link_map *map = NULL;
@@ -43,7 +56,8 @@ static bool found_by_opening(const char *soname, char path[PATH_MAX]) {
 bool nfi_library_find(const char *soname, char path[PATH_MAX]) {
     return found_on_loader_path(soname, path) || found_in(NFI_CUDA_LIBRARY_DIR, "", soname, path) ||
            found_in_toolkit(secure_getenv("CUDA_HOME"), soname, path) ||
-           found_in_toolkit("/usr/local/cuda", soname, path) || found_by_opening(soname, path);
+           found_in_toolkit("/usr/local/cuda", soname, path) ||
+           found_in_list(secure_getenv("NF_CUDA_LIBRARY_PATH"), soname, path) || found_by_opening(soname, path);
 }
 
 static const char *setting(const char *variable) {
@@ -53,7 +67,8 @@ static const char *setting(const char *variable) {
 
 void nfi_library_places(char *text, size_t capacity) {
     snprintf(text, capacity,
-             "LD_LIBRARY_PATH (%.300s), the system's folders, %s, CUDA_HOME (%.200s), /usr/local/cuda and ld.so.cache",
+             "LD_LIBRARY_PATH (%.300s), the system's folders, %s, CUDA_HOME (%.200s), /usr/local/cuda, "
+             "NF_CUDA_LIBRARY_PATH and ld.so.cache",
              setting("LD_LIBRARY_PATH"), NFI_CUDA_LIBRARY_DIR, setting("CUDA_HOME"));
 }
 
