@@ -186,7 +186,9 @@ def batch_norm(d: Draw) -> Trial:
         arguments = x, mean, variance, weight, bias, training, 0.3, EPS
         if m.is_ours:
             return m.F.batch_norm(*arguments, residual=residual, relu=relu), mean, variance
-        y = F.batch_norm(x.contiguous(), *arguments[1:]) + residual
+        # PyTorch's backward pass on the CPU reads a strided weight as if it were contiguous.
+        weight = None if weight is None else weight.contiguous()
+        y = F.batch_norm(x.contiguous(), mean, variance, weight, *arguments[4:]) + residual
         return y.relu() if relu else y, mean, variance
 
     statistics = d.tensor(each, grad=False), d.tensor(each, low=0.5, grad=False)

@@ -175,7 +175,7 @@ def test_the_notebook_runs() -> None:
     ]
     done = run_python("\n".join(sources))
     assert (done.returncode, done.stderr) == (0, "")
-    assert "[11.0, 22.0, 33.0]" in done.stdout and "linear" in done.stdout
+    assert "[11.0, 22.0, 33.0]" in done.stdout and "matmul" in done.stdout
     assert float(re.findall(r"accuracy (\S+)", done.stdout)[-1]) > 0.95
 
 
