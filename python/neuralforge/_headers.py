@@ -26,6 +26,7 @@ def _spell(text: str, aliases: dict[str, str]) -> str:
 
 def _members(body: str, aliases: dict[str, str]) -> list[tuple[str, str, int]]:
     members = []
+    body = re.sub(r"[\w\s*]+\(\*(\w+)\)\([^()]*\)", r" void *\1", body)  # callbacks
     for line in filter(str.strip, body.split(";")):
         base, declarators = re.sub(r"\b(const|struct)\b", " ", line).split(None, 1)
         for declarator in declarators.split(","):
