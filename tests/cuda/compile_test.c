@@ -115,12 +115,14 @@ static bool spills(const char *log) {
     return false;
 }
 
-/* One entry of a file is compiled at a time, so the helpers and constants of the others go unused. */
+/* One entry of a file is compiled at a time, so the helpers and constants of the others go unused. NVRTC 12.9
+ * says of Pascal that 13 will drop it. */
 static bool warns(const char *log) {
-    const char *unused_helper = "warning #177-D: ";
+    const char *unused_helper = "warning #177-D: ", *deprecation = "warning: Architectures prior to";
     for (const char *at = strstr(log, "warning"); at; at = strstr(at + 1, "warning")) {
         const bool in_remark = strncmp(at, "warnings can", 12) == 0 || strncmp(at, "warning-number", 14) == 0;
-        if (!in_remark && strncmp(at, unused_helper, strlen(unused_helper)) != 0)
+        const bool old_card = strncmp(at, deprecation, strlen(deprecation)) == 0;
+        if (!in_remark && !old_card && strncmp(at, unused_helper, strlen(unused_helper)) != 0)
             return true;
     }
     return false;
