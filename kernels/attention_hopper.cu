@@ -99,18 +99,21 @@ struct Softmax {
 #pragma unroll
         for (int i = 0; i < STEP_KEYS / 2; i++)
             largest[row_of_sum(i)] = fmaxf(largest[row_of_sum(i)], scores[i]);
-        const bool moves = FIRST_STEP || __any_sync(ALL_LANES, largest[0] * scale > highest_tolerated(0) ||
-                                                                   largest[1] * scale > highest_tolerated(1));
+        const f32 excess =
+            fmaxf(fmaf(largest[0], scale, -highest_tolerated(0)), fmaf(largest[1], scale, -highest_tolerated(1)));
+        const bool moves = FIRST_STEP || __any_sync(ALL_LANES, excess > 0);
+        if (moves) {
 #pragma unroll
-        for (int row = 0; row < 2; row++) {
-            if (moves) {
+            for (int row = 0; row < 2; row++) {
                 const f32 candidate = warp_max<4>(largest[row]) * scale;
                 factor[row] = candidate > peak[row] ? fast_exp2(peak[row] - candidate) : 1;
                 peak[row] = fmaxf(peak[row], candidate);
                 total[row] *= factor[row];
             }
-            shift[row] = peak[row] == -infinity<f32>() ? 0 : peak[row]; // -inf less -inf would be NaN
         }
+#pragma unroll
+        for (int row = 0; row < 2; row++)
+            shift[row] = peak[row] == -infinity<f32>() ? 0 : peak[row]; // -inf less -inf would be NaN
 #pragma unroll
         for (int i = 0; i < STEP_KEYS / 2; i++) {
             scores[i] = fast_exp2(fmaf(scores[i], scale, -shift[row_of_sum(i)]));
@@ -217,9 +220,9 @@ struct Consumer {
         const bool rescales = softmax.update<FIRST_STEP>(scores, params.problem.scale_log2, factor);
         pin(scores);
         if constexpr (OVERLAPPED) {
-            // This wait is already over, but its loop is a fence to ptxas, which would otherwise move the wait for the
-            // product up above the softmax that is meant to run beside it.
-            shared.v_ring.await(v_at);
+            // This wait is already over, and totals are never negative. It is a fence to ptxas, which would otherwise
+            // put the softmax after the wait for the product that it is meant to run beside.
+            shared.v_ring.full[v_at.stage].wait(v_at.parity ^ (softmax.total[0] + softmax.total[1] < 0));
             finish_output();
         }
         pack_sums<Element>(scores, weights);

@@ -6,8 +6,8 @@ from .report import title
 from .results import Results, Row
 from .works import Work
 
-WIDTH, TOP, PITCH, GROUP_GAP = 860, 64, 22, 10
-BARS_LEFT, BARS_WIDTH = 300, 390
+WIDTH, TOP, PITCH, GROUP_GAP = 890, 64, 22, 10
+BARS_LEFT, BARS_WIDTH = 320, 390
 AHEAD, BEHIND, INK, FAINT = "#1f7a5c", "#c2703d", "#1f2328", "#656d76"
 
 
