@@ -1,9 +1,22 @@
 add_library(bench_driver OBJECT driver.c)
 target_link_libraries(bench_driver PUBLIC ${CMAKE_DL_LIBS} m)
 
-add_executable(bench_kernels kernels/check.c kernels/generic.c kernels/main.c kernels/server.c kernels/table.c
-                             kernels/timer.c kernels/work.c kernels/workload.c)
-target_link_libraries(bench_kernels PRIVATE neuralforge::neuralforge bench_driver)
+add_library(bench_suite OBJECT common/program.c common/server.c common/table.c common/timer.c)
+target_link_libraries(bench_suite PUBLIC neuralforge::neuralforge)
+
+add_executable(bench_kernels kernels/check.c kernels/generic.c kernels/main.c kernels/work.c kernels/workload.c)
+target_link_libraries(bench_kernels PRIVATE bench_suite bench_driver)
+
+add_executable(bench_models
+    models/gpt.c
+    models/lenet.c
+    models/lstm.c
+    models/main.c
+    models/mlp.c
+    models/model.c
+    models/resnet.c
+)
+target_link_libraries(bench_models PRIVATE bench_suite bench_driver)
 
 add_executable(bench_launch launch.c)
 target_link_libraries(bench_launch PRIVATE neuralforge::neuralforge bench_driver)
@@ -24,6 +37,12 @@ if(NF_BUILD_TESTS)
               "pointwise where 5x6x70 acb:2,c,ab" "reduce var 5x6x70 abc->ac" "reduce argmax 30x20 ba->")
     list(TRANSFORM works PREPEND --work=)
     nf_add_test(bench_kernels PROGRAM bench_kernels ARGS ${works})
+
+    # The program fails if a loss does not fall.
+    set(works "step mlp 4-20x3-4 batch 8 f32" "step lenet batch 4 f32" "step resnet18 batch 2 bf16 size 33"
+              "step lstm 2x16 batch 3x5 half" "step gpt 2x64 2x16 bf16 vocab 301")
+    list(TRANSFORM works PREPEND --work=)
+    nf_add_test(bench_models PROGRAM bench_models ARGS ${works})
 
     find_package(Python3 3.10 COMPONENTS Interpreter)
     if(Python3_FOUND)

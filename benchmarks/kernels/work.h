@@ -2,10 +2,9 @@
 #ifndef BENCH_WORK_H
 #define BENCH_WORK_H
 
-#include <neuralforge/neuralforge.h>
-#include <stdbool.h>
+#include "../common/suite.h"
 
-enum { MAX_INPUTS = 4, MAX_EXTENTS = 5, MAX_NAME = 128, BROADCAST_AXIS = '1' };
+enum { MAX_INPUTS = 4, MAX_EXTENTS = 5, BROADCAST_AXIS = '1' };
 
 typedef enum { COPY, MATMUL, EAGER_ADD, GELU, LAYER_NORM, RMS_NORM, LINEAR_GELU, ATTENTION, GENERIC } work_kind;
 

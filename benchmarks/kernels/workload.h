@@ -4,8 +4,6 @@
 
 #include "work.h"
 
-enum { MAX_PROBLEM = 1024 };
-
 typedef struct {
     nf_ctx *c;
     work work;

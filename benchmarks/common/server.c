@@ -16,12 +16,12 @@ static const char *measure_request(timer *t, char *request, char current[MAX_NAM
         if (*end || burst < 1 || burst > MAX_BURST)
             return "the number of calls a burst is out of range";
     }
-    work w;
-    if (!work_parse(&w, request, t->dtype))
+    if (!t->suite->knows(request))
         return "no such work; --help lists the forms";
-    bool ok = (strcmp(request, current) == 0 || timer_prepare(t, &w)) && timer_measure(t, (int)burst, BURSTS, m);
+    bool ok =
+        (strcmp(request, current) == 0 || timer_prepare(t, request, false)) && timer_measure(t, (int)burst, BURSTS, m);
     snprintf(current, MAX_NAME, "%s", ok ? request : "");
-    return ok ? NULL : t->problem;
+    return ok ? NULL : t->job.problem;
 }
 
 bool run_server(timer *device) {
@@ -45,7 +45,8 @@ bool run_server(timer *device) {
             all_ok = false;
         } else {
             printf(", \"ms\": %.6g, \"burst\": %d, \"bursts\": %d, \"blockers\": %d, \"bytes\": %.0f, \"flops\": %.0f",
-                   m.ms, m.burst, m.bursts, m.blockers, work_bytes(&device->load.work), work_flops(&device->load.work));
+                   m.ms, m.burst, m.bursts, m.blockers, device->job.facts.bytes, device->job.facts.flops);
+            print_json_figures(stdout, &device->job.facts);
         }
         puts("}");
         fflush(stdout);

@@ -14,7 +14,7 @@ static const double BURST_MS = 6, CPU_BUDGET_MS = 600;
 static bool healthy(timer *t) {
     if (nf_sync(t->c) == NF_OK)
         return true;
-    snprintf(t->problem, sizeof t->problem, "%s", nf_error_message(t->c));
+    snprintf(t->job.problem, sizeof t->job.problem, "%s", nf_error_message(t->c));
     return false;
 }
 
@@ -34,30 +34,40 @@ static double ms_since_start(const timer *t) {
     return ms;
 }
 
+static void call_in_scope(timer *t, void (*call)(job *j)) {
+    nf_scope scope = nf_scope_begin(t->c);
+    call(&t->job);
+    nf_scope_end(t->c, scope, NULL);
+}
+
 /* Returns the device's milliseconds a call, and notes the host's. */
 static double time_burst(timer *t, int burst, int blockers) {
     queue_blockers(t, blockers);
     nf_event_record(t->c, t->start);
     double began = host_ms();
-    for (int i = 0; i < burst; i++) {
-        nf_scope scope = nf_scope_begin(t->c);
-        workload_run(&t->load, t->load.output_grad);
-        nf_scope_end(t->c, scope, NULL);
-    }
+    for (int i = 0; i < burst; i++)
+        call_in_scope(t, t->suite->call);
     t->launch_ms = fmin(t->launch_ms, (host_ms() - began) / burst);
     return ms_since_start(t) / burst;
 }
 
-bool timer_open(timer *t, const char *device) {
+bool timer_open(timer *t, const suite *s, const char *device) {
     nf_ctx *c = nf_ctx_new(device);
-    *t = (timer){.c = c, .start = nf_event_new(c), .end = nf_event_new(c)};
+    *t = (timer){.suite = s, .c = c, .start = nf_event_new(c), .end = nf_event_new(c)};
     t->on_gpu = strncmp(nf_ctx_device(c), "cuda", strlen("cuda")) == 0;
-    t->dtype = t->on_gpu ? NF_BF16 : NF_F32;
     return healthy(t);
 }
 
+void timer_drop_work(timer *t) {
+    if (!t->job.c)
+        return;
+    t->suite->close(&t->job);
+    nf_scope_end(t->c, t->scope, NULL);
+    t->job.c = NULL;
+}
+
 void timer_close(timer *t) {
-    workload_close(&t->load);
+    timer_drop_work(t);
     nf_event_free(t->start);
     nf_event_free(t->end);
     nf_ctx_free(t->c);
@@ -73,13 +83,15 @@ static void make_blocker(timer *t) {
     t->blocker_ms = ms_since_start(t);
 }
 
-bool timer_prepare(timer *t, const work *w) {
-    workload_close(&t->load);
+bool timer_prepare(timer *t, const char *name, bool may_slice) {
+    timer_drop_work(t);
     nf_clear_error(t->c);
     if (t->on_gpu && !t->blocker_to)
         make_blocker(t);
-    workload_open(&t->load, t->c, w);
-    if (!workload_check(&t->load, t->problem)) /* also compiles the kernels and fills the pool */
+    t->scope = nf_scope_begin(t->c);
+    t->job = (job){.c = t->c, .on_gpu = t->on_gpu, .may_slice = may_slice, .problem = "out of host memory"};
+    const bool opened = t->suite->open(&t->job, name);
+    if (!healthy(t) || !opened)
         return false;
     t->launch_ms = INFINITY;
     t->call_ms = time_burst(t, 1, 0);
@@ -89,7 +101,7 @@ bool timer_prepare(timer *t, const work *w) {
 }
 
 static measurement plan(const timer *t, int burst, int bursts) {
-    bool times_the_host = t->load.work.kind == EAGER_ADD;
+    bool times_the_host = t->job.facts.times_the_host;
     measurement m = {.burst = burst, .bursts = clamp(bursts, 1, MAX_BURSTS)};
     if (!burst)
         m.burst = clamp(round(BURST_MS / t->call_ms), 1, USUAL_MAX_BURST);
@@ -112,9 +124,26 @@ bool timer_measure(timer *t, int burst, int bursts, measurement *m) {
     m->ms = median(times, m->bursts);
 
     /* A ceiling that was only our own copy would flatter every share of it. */
-    if (t->on_gpu && t->load.work.kind == COPY) {
+    if (t->on_gpu && t->job.facts.is_ceiling && t->job.facts.bytes > 0) {
         int ordinal = (int)strtol(nf_ctx_device(t->c) + strlen("cuda:"), NULL, 10);
-        m->ms = fmin(m->ms, driver_copy_ms(ordinal, (size_t)work_bytes(&t->load.work) / 2, m->burst));
+        m->ms = fmin(m->ms, driver_copy_ms(ordinal, (size_t)t->job.facts.bytes / 2, m->burst));
     }
+    const bool right = !t->suite->review || t->suite->review(&t->job);
+    return healthy(t) && right;
+}
+
+/* The blockers let the host run ahead, so that an op's time is not that of launching it. */
+bool timer_print_profile(timer *t) {
+    void (*call)(job * j) = t->suite->call_eagerly ? t->suite->call_eagerly : t->suite->call;
+    call_in_scope(t, call);
+    nf_profile *profile = nf_profile_new(t->c);
+    queue_blockers(t, t->on_gpu ? MAX_BLOCKERS : 0);
+    nf_profile_start(t->c, profile);
+    call_in_scope(t, call);
+    nf_profile_stop(t->c);
+    const char *table = nf_profile_report(t->c, profile, NF_PROFILE_TABLE);
+    if (table)
+        printf("\n%s\n", table);
+    nf_profile_free(profile);
     return healthy(t);
 }
