@@ -6,6 +6,7 @@
 #include "checkpoint.h"
 #include "context.h"
 #include "conv.h"
+#include "decode.h"
 #include "device.h"
 #include "fallback.h"
 #include "function.h"

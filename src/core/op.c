@@ -59,6 +59,11 @@ nf_status nfi_fail_fault(nfi_error *error, nfi_fault_kind kind, int64_t value, i
                         "multinomial: weight %" PRId64 " of row %" PRId64
                         " is negative, infinite or NaN; use finite weights from 0 up",
                         value, limit);
+    if (kind == NFI_FAULT_STEP)
+        return nfi_fail(error, NF_ERR_INDEX,
+                        "paged_attention: a graph of %" PRId64 " rows was launched on a step that %s; run such a step "
+                        "without the graph",
+                        limit, value == INT32_MAX ? "names a sequence twice" : "has more");
     if (kind == NFI_FAULT_FEW_WEIGHTS)
         return nfi_fail(error, NF_ERR_INDEX,
                         "multinomial: a row has %" PRId64 " weights above 0, but the draw needs %" PRId64

@@ -97,6 +97,21 @@ typedef union {
         int32_t cell; /* an nf_rnn_cell */
         bool reverse;
     } recurrence;
+    struct {
+        double eps;
+        int32_t norm, activation; /* an nf_fused_norm and an nf_fused_activation */
+        bool settled;
+    } matvec;
+    struct {
+        double scale, base;
+        int pairs;
+        bool interleaved, settled;
+    } paged;
+    int64_t first_position;
+    struct {
+        double temperature, top_p;
+        int64_t top_k;
+    } sampling;
     int8_t axes[NF_MAX_DIMS]; /* of a permutation */
     nfi_window window;
     nfi_channel_norm channel_norm;
@@ -119,6 +134,7 @@ typedef enum {
     NFI_FAULT_ASSIGN_AT,
     NFI_FAULT_TARGET,
     NFI_FAULT_SEQUENCE_LENGTH,
+    NFI_FAULT_STEP, /* the value is the step's demand, and the limit the graph's rows */
     NFI_FAULT_KV_LENGTH
 } nfi_fault_kind;
 typedef enum { NFI_GUARD_NONE, NFI_GUARD_SKIP } nfi_guard;

@@ -1,0 +1,118 @@
+/* Generating tokens: a pool of pages, a key/value cache in it, and the ops of one step.
+ *
+ * A step is one pass of the model over some rows, each the next token of a sequence. nf_kv_cache_advance says which,
+ * and leaves their positions and pages on the device. So one captured graph serves every step of one token a sequence,
+ * whatever the lengths, while sequences join and leave. A pool and all that draws from it belong to one thread at a
+ * time. */
+#ifndef NEURALFORGE_DECODE_H
+#define NEURALFORGE_DECODE_H
+
+#include "ops.h"
+
+/* ---- A pool of equal pages ---- */
+
+typedef struct nf_page_pool nf_page_pool;
+
+/* Allocates all its memory now, on the context's device. page_bytes is rounded up to a multiple of 256. */
+NF_API nf_page_pool *nf_page_pool_new(nf_ctx *c, int64_t pages, int64_t page_bytes);
+
+/* The memory lasts until whatever draws from the pool has been freed too. Takes NULL. */
+NF_API void nf_page_pool_free(nf_page_pool *pool);
+
+/* The pages that are free, or that hold only idle adapters. -1 for NULL. */
+NF_API int64_t nf_page_pool_available(const nf_page_pool *pool);
+
+/* ---- The keys and values of sequences 0, 1, ..., each of which starts empty ---- */
+
+typedef struct nf_kv_cache nf_kv_cache;
+
+typedef struct nf_kv_cache_opts {
+    uint32_t size;  /* sizeof(nf_kv_cache_opts) */
+    nf_dtype dtype; /* a float */
+    int64_t layers, kv_heads;
+    int64_t head_size;  /* at most 256 */
+    int64_t sequences;  /* how many there can be at once */
+    int64_t max_length; /* of one sequence */
+} nf_kv_cache_opts;
+
+/* What one token takes, in all the layers. A page holds as many tokens as fit: 16 is a good number. -1 for bad opts. */
+NF_API int64_t nf_kv_cache_token_bytes(const nf_kv_cache_opts *opts);
+
+/* Takes no pages until sequences grow. */
+NF_API nf_kv_cache *nf_kv_cache_new(nf_ctx *c, nf_page_pool *pool, const nf_kv_cache_opts *opts);
+
+/* Gives its pages back, so graphs that use it must not be launched again. Takes NULL. */
+NF_API void nf_kv_cache_free(nf_kv_cache *cache);
+
+enum { NF_IDLE_ROW = -1 };
+
+/* Begins a step of at most sequences + max_length rows: row i is the next token of sequences[i], or NF_IDLE_ROW. A
+ * prompt, or a part of one, is a run of adjacent rows that name one sequence. The lengths grow now, and each layer must
+ * then run nf_paged_attention. If the pool is too full (NF_ERR_MEMORY) or a sequence too long (NF_ERR_SHAPE) nothing
+ * changes, and all the sequences can go on once the error is cleared. Not during a capture. */
+NF_API nf_status nf_kv_cache_advance(nf_ctx *c, nf_kv_cache *cache, const int32_t *sequences, int64_t rows);
+
+/* Takes now the pages that the sequence needs to reach this length, so that it cannot meet a full pool on the way.
+ * Fails as nf_kv_cache_advance does. */
+NF_API nf_status nf_kv_cache_reserve(nf_ctx *c, nf_kv_cache *cache, int32_t sequence, int64_t length);
+
+/* Keeps at most the first `length` tokens, and gives back the pages that they do not need. 0 ends the sequence, whose
+ * number can then be used again. It also ends the step: every row is idle until the next. Not during a capture. */
+NF_API nf_status nf_kv_cache_truncate(nf_ctx *c, nf_kv_cache *cache, int32_t sequence, int64_t length);
+
+/* The tokens in a sequence, with those of the current step. -1 for NULL or no such sequence. */
+NF_API int64_t nf_kv_cache_length(const nf_kv_cache *cache, int32_t sequence);
+
+/* NF_I32 [rows]: a read-only view of the positions of the first rows, which follows each step. An idle row's is 0. */
+NF_API nf_tensor *nf_kv_cache_positions(nf_ctx *c, nf_kv_cache *cache, int64_t rows);
+
+/* ---- The ops of a step ---- */
+
+typedef struct nf_paged_attention_opts {
+    uint32_t size, flags;     /* size is sizeof(nf_paged_attention_opts); flags must be 0 */
+    double scale;             /* 0 means 1/sqrt(head_size) */
+    const nf_rope_opts *rope; /* turns q and k by their positions first */
+} nf_paged_attention_opts;
+
+/* Stores the step's keys and values in one layer of the cache, and gives each row's attention to its sequence up to and
+ * including itself; an idle row gives zeros. q and the result are [rows, heads * head_size], and k and v are
+ * [rows, kv_heads * head_size], all in the cache's dtype; they may be the nf_split parts of one projection. It passes
+ * no gradient on. A graph that holds it serves any step of at most its rows that names no sequence twice, and reports
+ * NF_ERR_INDEX for another. opts is nullable. */
+NF_API nf_tensor *nf_paged_attention(nf_ctx *c, nf_kv_cache *cache, int64_t layer, nf_tensor *q, nf_tensor *k,
+                                     nf_tensor *v, const nf_paged_attention_opts *opts);
+
+typedef int32_t nf_fused_norm;
+enum { NF_FUSED_LAYER_NORM = 1, NF_FUSED_RMS_NORM };
+
+/* With NF_FUSED_SWIGLU the weight is [2 * out, in]: the rows of the gate, then those of `up`. */
+typedef int32_t nf_fused_activation;
+enum { NF_FUSED_GELU_ERF = 1, NF_FUSED_GELU_TANH, NF_FUSED_SWIGLU };
+
+typedef struct nf_fused_linear_opts {
+    uint32_t size, flags; /* size is sizeof(nf_fused_linear_opts); flags must be 0 */
+    nf_fused_norm norm;
+    nf_fused_activation activation;
+    nf_tensor *norm_weight, *norm_bias; /* [in]; an RMSNorm has no bias */
+    double eps;                         /* the norm's */
+    nf_tensor *residual;                /* of the result's shape */
+} nf_fused_linear_opts;
+
+/* residual + activation(nf_linear(norm(x), weight, bias)), without the parts that opts (nullable) leaves 0. A few rows
+ * take one kernel that runs at the speed of memory. More rows, gradients and autocast take the separate ops. */
+NF_API nf_tensor *nf_fused_linear(nf_ctx *c, nf_tensor *x, nf_tensor *weight, nf_tensor *bias,
+                                  const nf_fused_linear_opts *opts);
+
+/* Applied in this order, after the temperature. Each also keeps the tokens that tie with the last one kept. */
+typedef struct nf_sample_opts {
+    uint32_t size, flags; /* size is sizeof(nf_sample_opts); flags must be 0 */
+    int64_t top_k;        /* keeps the k likeliest tokens; 0 keeps all */
+    double top_p;         /* keeps the fewest whose chances add up to p; 0 or 1 keeps all */
+} nf_sample_opts;
+
+/* NF_I32 [...]: a token for each row of logits [..., vocabulary], drawn from softmax(logits / temperature) by the
+ * context's generator. Temperature 0 takes the first of the likeliest. A logit of -inf rules its token out. A row with
+ * a NaN, a +inf or no finite logit gives -1. opts is nullable. */
+NF_API nf_tensor *nf_sample_tokens(nf_ctx *c, nf_tensor *logits, double temperature, const nf_sample_opts *opts);
+
+#endif
