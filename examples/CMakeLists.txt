@@ -17,7 +17,16 @@ foreach(program train_gpt train_lstm train_mlp)
     target_link_libraries(${program} PRIVATE example_common)
 endforeach()
 
+add_executable(two_devices two_devices.c)
+target_include_directories(two_devices SYSTEM PRIVATE "${NF_JANSSON_INCLUDE_DIR}")
+target_link_libraries(two_devices PRIVATE example_common "${NF_JANSSON_LIBRARY}")
+
 if(NF_BUILD_TESTS)
+    nf_add_test(two_devices PROGRAM two_devices)
+    nf_add_test(two_devices.cuda PROGRAM two_devices GPU ARGS --first sim:0@cuda --second sim:1@cuda)
+    set_tests_properties(two_devices two_devices.cuda PROPERTIES
+        PASS_REGULAR_EXPRESSION "to 0\\.0.*sim:1[^ ]* +[0-9.]+ +80[0-9] +12\\.7 .*simulated")
+
     nf_add_test(vector_add PROGRAM vector_add)
     set_tests_properties(vector_add PROPERTIES PASS_REGULAR_EXPRESSION "11 22 33 44, on ")
 

@@ -99,6 +99,8 @@ foreach(source IN LISTS test_sources)
     endif()
 endforeach()
 
+nf_add_test(devices.two_gpus PROGRAM devices_test GPU ARGS cuda ENVIRONMENT NF_TEST_REAL_GPUS=1)
+
 target_link_libraries(doctor_test PRIVATE nf_commands)
 nf_add_test(command.doctor PROGRAM neuralforge_command ARGS doctor --no-self-test)
 set_tests_properties(command.doctor PROPERTIES PASS_REGULAR_EXPRESSION "Verdict: ")

@@ -24,7 +24,7 @@ bool healthy(nf_ctx *c) {
 }
 
 bool on_gpu(const nf_ctx *c) {
-    return strncmp(nf_ctx_device(c), "cuda", 4) == 0;
+    return strstr(nf_ctx_device(c), "cuda") != NULL;
 }
 
 void set_default(int64_t *value, int64_t fallback) {

@@ -10,9 +10,10 @@
 
 #include "types.h"
 
-/* device is "cpu", "cuda", "cuda:N" or "auto" (the first GPU if one is usable, else the CPU). On failure the context
- * holds the error, and must still be freed. NULL comes back only when the host is out of memory; every function takes
- * that NULL and reports NF_ERR_MEMORY. */
+/* device is "cpu", "cuda", "cuda:N", "auto" (the first GPU if one is usable, else the CPU), or one of 64 simulated
+ * devices to debug on: "sim:N" on the CPU, "sim:N@cuda:M" on a GPU. On failure the context holds the error, and must
+ * still be freed. NULL comes back only when the host is out of memory; every function takes that NULL and reports
+ * NF_ERR_MEMORY. */
 NF_API nf_ctx *nf_ctx_new(const char *device);
 
 enum {
@@ -35,7 +36,7 @@ NF_API void *nf_ctx_stream(const nf_ctx *c);
 /* Ends every scope, and waits for the context's work. Tensors held through nf_take or nf_retain stay valid. */
 NF_API void nf_ctx_free(nf_ctx *c);
 
-/* What was chosen: "cpu" or "cuda:N". Empty if nf_ctx_new failed. */
+/* What was chosen: "cpu", "cuda:N", "sim:N" or "sim:N@cuda:M". Empty if nf_ctx_new failed. */
 NF_API const char *nf_ctx_device(const nf_ctx *c);
 
 /* The sticky error, or NF_OK. Never waits. */

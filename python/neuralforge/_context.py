@@ -18,7 +18,8 @@ _modes = contextvars.ContextVar("neuralforge_modes", default=(True, 0))
 class Context(Handle):
     """A device with a stream and a random generator. Threads that share one take turns.
 
-    device is "cpu", "cuda", "cuda:N" or "auto". stream is the address of a cudaStream_t that outlives the context.
+    device is "cpu", "cuda", "cuda:N", "auto", or a simulated one: "sim:N" or "sim:N@cuda:M". stream is the address
+    of a cudaStream_t that outlives the context.
     """
 
     _c_type, _c_free = "nf_ctx", "nf_ctx_free"
@@ -73,7 +74,7 @@ class Context(Handle):
     @property
     def stream(self) -> int | None:
         """The address of the cudaStream_t, or None on the CPU."""
-        return None if self.device == "cpu" else self._call("nf_ctx_stream") or 0
+        return None if "cuda" not in self.device else self._call("nf_ctx_stream") or 0
 
     def synchronize(self) -> None:
         """Waits for the context's work, and raises errors found on the device."""

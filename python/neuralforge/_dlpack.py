@@ -66,6 +66,8 @@ gc.callbacks.append(_sweep)
 
 
 def device_code(device: str) -> tuple[int, int]:
+    if device.startswith("sim:"):
+        raise BufferError(f"DLPack has no name for the simulated device {device}; move the tensor to a real one")
     return (_CPU, 0) if device == "cpu" else (_CUDA, int(device.partition(":")[2]))
 
 

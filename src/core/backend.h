@@ -6,6 +6,7 @@
 
 #include <neuralforge/context.h>
 #include <stdatomic.h>
+#include <string.h>
 
 typedef struct nfi_backend nfi_backend;
 struct nfi_user_source;
@@ -13,11 +14,17 @@ struct nfi_user_source;
 /* One per device, made by its backend, and never freed: tensors may be released as late as an atexit handler. */
 typedef struct {
     const nfi_backend *backend;
-    char id[16];                       /* "cpu" or "cuda:N" */
+    char id[32];                       /* what nf_ctx_new takes: "cpu", "cuda:N", "sim:N" or "sim:N@cuda:M" */
     char name[256];                    /* the hardware, in words */
+    bool simulated;                    /* it borrows another's hardware, and counts as a device of its own */
     atomic_size_t in_use, peak, limit; /* see nf_memory_stats */
     atomic_uint_fast64_t allocations, frees, retries, failures;
 } nfi_device;
+
+enum { NFI_SIMULATED_DEVICES = 64, NFI_NOT_SIMULATED = -1 };
+
+/* Turns a new device, which has its hardware's id and name, into the simulated one of that number. */
+void nfi_device_simulate(nfi_device *device, int number);
 
 /* An ordered stream of work on a device; a backend embeds it first in its own struct. It belongs to one context, but
  * lives on while any storage refers to it. */
@@ -40,8 +47,9 @@ struct nfi_backend {
     const char *name;
     int (*device_count)(void);
 
-    /* Returns a zeroed queue with its device set, or NULL with the reason. */
-    nfi_queue *(*queue_new)(int index, nfi_error *error);
+    /* Returns a zeroed queue with its device set, or NULL with the reason. `simulated` is NFI_NOT_SIMULATED, or the
+     * number of a device to simulate on that hardware. */
+    nfi_queue *(*queue_new)(int index, int simulated, nfi_error *error);
     void (*queue_free)(nfi_queue *queue);
 
     /* bytes > 0. Memory is aligned to 64 bytes (256 on a GPU). It is freed on the queue that allocated it, in that
@@ -55,6 +63,10 @@ struct nfi_backend {
     nf_status (*upload)(nfi_queue *queue, void *dst, const void *src, size_t bytes, nfi_error *error);
     nf_status (*download)(nfi_queue *queue, void *dst, const void *src, size_t bytes, nfi_error *error);
     nf_status (*sync)(nfi_queue *queue, nfi_error *error);
+
+    /* Queues a copy from the memory of another of the backend's devices. The caller orders it with events. */
+    nf_status (*copy_from_peer)(nfi_queue *queue, void *dst, nfi_device *peer, const void *src, size_t bytes,
+                                nfi_error *error);
 
     /* Drops a fault that has been reported (one not yet reported stays), or fails if the device is lost. */
     nf_status (*recover)(nfi_queue *queue, nfi_error *error);
@@ -79,6 +91,11 @@ struct nfi_backend {
     /* Gives the device's cached memory back to the system. */
     nf_status (*trim)(nfi_queue *queue, nfi_error *error);
 
+    /* Host memory that copy_async can take. pinned_free may be called as free is. */
+    void *(*pinned_alloc)(nfi_device *device, size_t bytes, nfi_error *error);
+    void (*pinned_free)(nfi_device *device, void *data);
+    nf_status (*copy_async)(nfi_queue *queue, void *dst, const void *src, size_t bytes, bool to_host, nfi_error *error);
+
     /* The rest are NULL for a backend whose calls finish before they return. configure comes straight after queue_new,
      * and retire after the context's last sync. */
     nf_status (*configure)(nfi_queue *queue, const nf_ctx_opts *opts, nfi_error *error);
@@ -90,10 +107,6 @@ struct nfi_backend {
     nf_status (*event_wait)(nfi_queue *queue, void *event, nfi_error *error);
     nf_status (*event_sync)(nfi_device *device, void *event, nfi_error *error);
 
-    /* Host memory that copy_async can take. pinned_free may be called as free is. */
-    void *(*pinned_alloc)(nfi_device *device, size_t bytes, nfi_error *error);
-    void (*pinned_free)(nfi_device *device, void *data);
-    nf_status (*copy_async)(nfi_queue *queue, void *dst, const void *src, size_t bytes, bool to_host, nfi_error *error);
     nf_status (*prefetch)(nfi_queue *queue, const void *data, size_t bytes, bool to_host, nfi_error *error);
 
     /* For other libraries' streams and memory. drain holds up the caller until the work of the queue, or of every
@@ -108,6 +121,14 @@ struct nfi_backend {
 
 extern const nfi_backend nfi_cpu_backend;
 extern const nfi_backend nfi_cuda_backend; /* only with NFI_WITH_CUDA */
+
+/* A queue on the device of a name that nf_ctx_new takes, as from queue_new. */
+nfi_queue *nfi_queue_open(const char *device, nfi_error *error);
+
+/* The CPU itself, and not a device simulated on it. */
+static inline bool nfi_device_is_host(const nfi_device *device) {
+    return strcmp(device->id, "cpu") == 0;
+}
 
 nfi_queue *nfi_queue_retain(nfi_queue *queue);
 void nfi_queue_release(nfi_queue *queue);

@@ -1,80 +1,16 @@
 #include "core/context.h"
 
-#include "base/log.h"
 #include "core/check.h"
 #include "profile/hooks.h"
 
-#include <ctype.h>
 #include <inttypes.h>
-#include <limits.h>
-#include <neuralforge/device.h>
 #include <stdlib.h>
-#include <string.h>
 
 #define QUOTE(text) #text
 #define VERSION_TEXT(major, minor, patch) QUOTE(major) "." QUOTE(minor) "." QUOTE(patch)
 
 const char *nf_version(void) {
     return VERSION_TEXT(NF_VERSION_MAJOR, NF_VERSION_MINOR, NF_VERSION_PATCH);
-}
-
-#ifdef NFI_WITH_CUDA
-int nf_cuda_device_count(void) {
-    return nfi_cuda_backend.device_count();
-}
-
-static nfi_queue *open_cuda(int index, nfi_error *error) {
-    return nfi_cuda_backend.queue_new(index, error);
-}
-#else
-int nf_cuda_device_count(void) {
-    return 0;
-}
-
-static nfi_queue *open_cuda(int index, nfi_error *error) {
-    nfi_fail(error, NF_ERR_UNAVAILABLE,
-             "cuda:%d is not available: this libneuralforge was built without CUDA; rebuild it with the toolkit",
-             index);
-    return NULL;
-}
-#endif
-
-/* N for "cuda:N", 0 for "cuda", and -1 for anything else. */
-static int cuda_index(const char *device) {
-    if (strcmp(device, "cuda") == 0)
-        return 0;
-    if (strncmp(device, "cuda:", 5) != 0 || !isdigit((unsigned char)device[5]))
-        return -1;
-    char *end = NULL;
-    const long index = strtol(device + 5, &end, 10);
-    return *end == '\0' && index <= INT_MAX ? (int)index : -1;
-}
-
-static nfi_queue *open_best(nfi_error *error) {
-    nfi_error why = {0};
-    nfi_queue *queue = open_cuda(0, &why);
-    if (queue) {
-        queue->cpu_fallback = true;
-        return queue;
-    }
-    if (why.status == NF_ERR_ARGUMENT) { /* a misspelt setting must not quietly cost the GPU */
-        *error = why;
-        return NULL;
-    }
-    nfi_log(NF_LOG_WARN, "\"auto\" chose the CPU: %s", why.message);
-    return nfi_cpu_backend.queue_new(0, error);
-}
-
-static nfi_queue *open_queue(const char *device, nfi_error *error) {
-    if (device && strcmp(device, "cpu") == 0)
-        return nfi_cpu_backend.queue_new(0, error);
-    if (device && strcmp(device, "auto") == 0)
-        return open_best(error);
-    if (device && cuda_index(device) >= 0)
-        return open_cuda(cuda_index(device), error);
-    nfi_fail(error, NF_ERR_ARGUMENT, "ctx_new: unknown device \"%.64s\"; use \"cpu\", \"cuda\", \"cuda:N\" or \"auto\"",
-             device ? device : "(NULL)");
-    return NULL;
 }
 
 static bool read_options(nf_ctx *c, const nf_ctx_opts *given, nf_ctx_opts *opts) {
@@ -93,6 +29,9 @@ static bool read_options(nf_ctx *c, const nf_ctx_opts *given, nf_ctx_opts *opts)
 }
 
 static nf_status configure(nfi_queue *queue, const nf_ctx_opts *opts, nfi_error *error) {
+    if (queue->device->simulated && opts->flags & NF_CTX_UNIFIED_MEMORY)
+        return nfi_fail(error, NF_ERR_UNAVAILABLE, "ctx_new: the simulated device %s has no unified memory",
+                        queue->device->id);
     if (queue->device->backend->configure)
         return queue->device->backend->configure(queue, opts, error);
     if (opts->flags & NF_CTX_ADOPT_STREAM)
@@ -110,7 +49,7 @@ nf_ctx *nf_ctx_new_with(const char *device, const nf_ctx_opts *opts) {
         return NULL;
     c->grad_enabled = true;
     nf_ctx_opts chosen;
-    nfi_queue *queue = read_options(c, opts, &chosen) ? open_queue(device, &c->error) : NULL;
+    nfi_queue *queue = read_options(c, opts, &chosen) ? nfi_queue_open(device, &c->error) : NULL;
     if (!queue)
         return c;
     queue->references = 1;

@@ -31,7 +31,7 @@ struct nf_ctx {
     void (*abandon_capture)(nf_ctx *c);
 
     nf_tensor *generator; /* its random key, on the device; made on first use */
-    nf_ctx *source;       /* reads another device's tensors for nf_to_device; made on first use */
+    nf_ctx *source;       /* the first of a chain, one on each device from which nf_to_device has copied */
 };
 
 static inline bool nfi_healthy(const nf_ctx *c) {

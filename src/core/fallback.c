@@ -96,7 +96,7 @@ static nf_status run_mirrored(const nfi_call *call, nfi_queue *cpu, mirror_list 
 }
 
 nf_status nfi_run_on_cpu(const nfi_call *call) {
-    nfi_queue *cpu = nfi_cpu_backend.queue_new(0, call->error);
+    nfi_queue *cpu = nfi_cpu_backend.queue_new(0, NFI_NOT_SIMULATED, call->error);
     if (!cpu)
         return call->error->status;
     mirror_list list = {0};

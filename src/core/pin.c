@@ -41,6 +41,8 @@ void nfi_pin_release(nfi_storage *storage) {
 
 nf_status nfi_pin_wait(nfi_pin *pin, bool writes, nfi_error *error) {
     const nfi_backend *backend = pin->gpu->backend;
+    if (!backend->event_sync)
+        return NF_OK;
     NFI_TRY(backend->event_sync(pin->gpu, NULL, error)); /* the child of a fork may not have the memory */
     nf_status status = NF_OK;
     pthread_mutex_lock(&pin->lock);
@@ -59,6 +61,8 @@ static nf_status copy_in_turn(nfi_pin *pin, nfi_queue *queue, void *dst, const v
     if (pin->busy)
         NFI_TRY(backend->event_wait(queue, pin->copied, error));
     NFI_TRY(nfi_queue_copy_async(queue, dst, src, bytes, to_host, error));
+    if (!backend->event_sync)
+        return NF_OK; /* the copy is over */
     if (backend->event_record(queue, pin->copied, error) != NF_OK)
         backend->sync(queue, error); /* nothing else could wait for the copy */
     pin->busy = true;
@@ -69,11 +73,9 @@ static nf_status copy_in_turn(nfi_pin *pin, nfi_queue *queue, void *dst, const v
 nf_status nfi_pin_copy(nfi_pin *pin, nfi_queue *queue, void *dst, const void *src, size_t bytes, bool to_host,
                        nfi_error *error) {
     pthread_mutex_lock(&pin->lock);
-    if (queue->track)
-        nfi_track_begin(queue->track, NFI_SPAN_COPY, to_host ? "device to host" : "host to device", bytes);
+    nfi_queue_span_begin(queue, NFI_SPAN_COPY, to_host ? "device to host" : "host to device", bytes);
     const nf_status status = copy_in_turn(pin, queue, dst, src, bytes, to_host, error);
-    if (queue->track)
-        nfi_track_end(queue->track);
+    nfi_queue_span_end(queue);
     pthread_mutex_unlock(&pin->lock);
     return status;
 }

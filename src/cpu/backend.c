@@ -11,7 +11,7 @@
 #include <string.h>
 #include <time.h>
 
-static nfi_device host = {.backend = &nfi_cpu_backend, .id = "cpu"};
+static nfi_device host = {.backend = &nfi_cpu_backend, .id = "cpu"}, simulated_devices[NFI_SIMULATED_DEVICES];
 
 /* Leaves `model` alone where the kernel gives no name, as on most Arm machines. */
 static void read_model(char model[static 128]) {
@@ -30,6 +30,10 @@ static void describe_host(void) {
     read_model(model);
     const int threads = nfi_cpu_threads();
     (void)snprintf(host.name, sizeof host.name, "%s (%d thread%s)", model, threads, threads == 1 ? "" : "s");
+    for (int i = 0; i < NFI_SIMULATED_DEVICES; i++) {
+        simulated_devices[i] = host;
+        nfi_device_simulate(&simulated_devices[i], i);
+    }
     nfi_blas_check_kernels();
 }
 
@@ -44,7 +48,7 @@ static void *zeroed(size_t bytes, const char *what, nfi_error *error) {
     return data;
 }
 
-static nfi_queue *queue_new(int index, nfi_error *error) {
+static nfi_queue *queue_new(int index, int simulated, nfi_error *error) {
     static pthread_once_t described = PTHREAD_ONCE_INIT;
     if (index != 0) {
         nfi_fail(error, NF_ERR_UNAVAILABLE, "there is no CPU device %d; use \"cpu\"", index);
@@ -53,7 +57,7 @@ static nfi_queue *queue_new(int index, nfi_error *error) {
     pthread_once(&described, describe_host);
     nfi_queue *queue = zeroed(sizeof *queue, "a context", error);
     if (queue)
-        queue->device = &host;
+        queue->device = simulated == NFI_NOT_SIMULATED ? &host : &simulated_devices[simulated];
     return queue;
 }
 
@@ -66,6 +70,27 @@ static nf_status transfer(nfi_queue *queue, void *dst, const void *src, size_t b
     if (bytes)
         memcpy(dst, src, bytes);
     return NF_OK;
+}
+
+static nf_status copy_from_peer(nfi_queue *queue, void *dst, nfi_device *peer, const void *src, size_t bytes,
+                                nfi_error *error) {
+    (void)peer;
+    return transfer(queue, dst, src, bytes, error);
+}
+
+static void *pinned_alloc(nfi_device *device, size_t bytes, nfi_error *error) {
+    return nfi_cpu_alloc(&(nfi_queue){.device = device}, bytes, error);
+}
+
+static void pinned_free(nfi_device *device, void *data) {
+    (void)device;
+    free(data);
+}
+
+static nf_status copy_async(nfi_queue *queue, void *dst, const void *src, size_t bytes, bool to_host,
+                            nfi_error *error) {
+    (void)to_host;
+    return transfer(queue, dst, src, bytes, error);
 }
 
 static nf_status nothing_pending(nfi_queue *queue, nfi_error *error) {
@@ -176,6 +201,7 @@ const nfi_backend nfi_cpu_backend = {
     .reserved_bytes = nfi_cpu_reserved_bytes,
     .upload = transfer,
     .download = transfer,
+    .copy_from_peer = copy_from_peer,
     .sync = nothing_pending,
     .recover = nothing_pending,
     .event_new = event_new,
@@ -184,4 +210,7 @@ const nfi_backend nfi_cpu_backend = {
     .event_elapsed = event_elapsed,
     .run = run,
     .trim = nfi_cpu_trim,
+    .pinned_alloc = pinned_alloc,
+    .pinned_free = pinned_free,
+    .copy_async = copy_async,
 };

@@ -152,8 +152,8 @@ static nf_status open_queue(nfi_cuda_queue *queue, nfi_error *error) {
     return status;
 }
 
-static nfi_queue *queue_new(int index, nfi_error *error) {
-    nfi_cuda_device *device = nfi_cuda_device_get(index, error);
+static nfi_queue *queue_new(int index, int simulated, nfi_error *error) {
+    nfi_cuda_device *device = nfi_cuda_device_get(index, simulated, error);
     if (!device)
         return NULL;
     nfi_cuda_queue *queue = calloc(1, sizeof *queue);
@@ -236,6 +236,7 @@ const nfi_backend nfi_cuda_backend = {
     .reserved_bytes = nfi_cuda_reserved_bytes,
     .upload = nfi_cuda_upload,
     .download = nfi_cuda_download,
+    .copy_from_peer = nfi_cuda_copy_from_peer,
     .sync = nfi_cuda_sync,
     .recover = nfi_cuda_recover,
     .order = nfi_cuda_order,

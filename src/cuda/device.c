@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 static pthread_mutex_t devices_lock = PTHREAD_MUTEX_INITIALIZER;
-static nfi_cuda_device **devices;
+static nfi_cuda_device *devices;
 
 static bool is_sticky(int result) {
     return result == cudaErrorECCUncorrectable || result == cudaErrorIllegalAddress ||
@@ -90,12 +90,14 @@ static nf_status open_device(nfi_cuda_device *device, nfi_error *error) {
     return status;
 }
 
-static nfi_cuda_device *find_or_open(int index, int count, nfi_error *error) {
-    if (!devices)
-        devices = calloc((size_t)count, sizeof(nfi_cuda_device *));
-    if (devices && devices[index])
-        return devices[index];
-    nfi_cuda_device *device = devices ? calloc(1, sizeof *device) : NULL;
+static nfi_cuda_device *find_or_open(int index, int simulated, nfi_error *error) {
+    pthread_rwlock_t *captures = NULL;
+    for (nfi_cuda_device *open = devices; open; open = open->next) {
+        if (open->index == index && open->simulated == simulated)
+            return open;
+        captures = open->index == index ? open->captures : captures;
+    }
+    nfi_cuda_device *device = calloc(1, sizeof *device);
     if (!device) {
         nfi_fail(error, NF_ERR_MEMORY, "out of host memory while opening cuda:%d", index);
         return NULL;
@@ -104,17 +106,22 @@ static nfi_cuda_device *find_or_open(int index, int count, nfi_error *error) {
     snprintf(device->base.id, sizeof device->base.id, "cuda:%u", (unsigned)index);
     device->index = index;
     device->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    device->captures = (pthread_rwlock_t)PTHREAD_RWLOCK_INITIALIZER;
+    device->simulated = simulated;
+    device->own_captures = (pthread_rwlock_t)PTHREAD_RWLOCK_INITIALIZER;
+    device->captures = captures ? captures : &device->own_captures;
     device->memory_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     if (open_device(device, error) != NF_OK) {
         free(device);
         return NULL;
     }
-    devices[index] = device;
+    if (simulated != NFI_NOT_SIMULATED)
+        nfi_device_simulate(&device->base, simulated);
+    device->next = devices;
+    devices = device;
     return device;
 }
 
-nfi_cuda_device *nfi_cuda_device_get(int index, nfi_error *error) {
+nfi_cuda_device *nfi_cuda_device_get(int index, int simulated, nfi_error *error) {
     int count;
     if (nfi_cuda_start(&count, error) != NF_OK)
         return NULL;
@@ -124,7 +131,7 @@ nfi_cuda_device *nfi_cuda_device_get(int index, nfi_error *error) {
         return NULL;
     }
     pthread_mutex_lock(&devices_lock);
-    nfi_cuda_device *device = find_or_open(index, count, error);
+    nfi_cuda_device *device = find_or_open(index, simulated, error);
     pthread_mutex_unlock(&devices_lock);
     return device;
 }

@@ -59,9 +59,9 @@ static nf_status build(nfi_cuda_queue *queue, nfi_call *const *calls, size_t cou
     queue->may_have_fault = false;
     queue->capture_stream = stream;
     cudaGraph_t captured = NULL;
-    pthread_rwlock_rdlock(&device->captures);
+    pthread_rwlock_rdlock(device->captures);
     nf_status status = capture(queue, calls, count, &captured, error);
-    pthread_rwlock_unlock(&device->captures);
+    pthread_rwlock_unlock(device->captures);
     queue->capture_stream = NULL;
     nfi_cudnn_forget_stream(queue);
     graph->raises_faults = queue->may_have_fault;

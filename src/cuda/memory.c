@@ -74,9 +74,9 @@ static void release_spare_blocks(nfi_cuda_queue *queue) {
 }
 
 cudaError_t nfi_cuda_wait_for_device(nfi_cuda_device *device) {
-    pthread_rwlock_wrlock(&device->captures);
+    pthread_rwlock_wrlock(device->captures);
     const cudaError_t result = cudaDeviceSynchronize();
-    pthread_rwlock_unlock(&device->captures);
+    pthread_rwlock_unlock(device->captures);
     return result;
 }
 

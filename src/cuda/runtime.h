@@ -12,8 +12,9 @@
 
 enum { NFI_CUDA_FUNCTION_BUCKETS = 1024 };
 
-typedef struct {
+typedef struct nfi_cuda_device {
     nfi_device base;
+    struct nfi_cuda_device *next; /* of those that are open */
     int index;
     CUcontext context;      /* the primary one, retained for good */
     nfi_cuda_card hardware; /* before NVRTC and the environment have had their say */
@@ -28,7 +29,11 @@ typedef struct {
     pthread_mutex_t lock;                   /* for adding to `functions`, which is read without it, and for `blas` */
     _Atomic(struct nfi_cuda_function *) functions[NFI_CUDA_FUNCTION_BUCKETS];
     struct cublasLtContext *blas;
-    pthread_rwlock_t captures; /* shared by stream captures, which waiting for the whole device would break */
+    atomic_uint_fast64_t peers; /* a bit for each GPU that has been offered direct access to this one's memory */
+
+    /* Shared by stream captures, which waiting for the whole GPU would break. One for all the devices on a GPU. */
+    pthread_rwlock_t *captures, own_captures;
+    int simulated; /* its number, or NFI_NOT_SIMULATED */
 } nfi_cuda_device;
 
 /* Freed blocks of 512 bytes to 1 MiB, by powers of two. They are reused in the queue's order, with no call to CUDA. */
@@ -101,7 +106,7 @@ void nfi_cuda_graph_free(nfi_queue *base, void *handle);
 /* device.c */
 
 /* The device, opened on first use, or NULL with the reason. */
-nfi_cuda_device *nfi_cuda_device_get(int index, nfi_error *error);
+nfi_cuda_device *nfi_cuda_device_get(int index, int simulated, nfi_error *error);
 
 /* Fails after a fork, and once the device is lost. */
 nf_status nfi_cuda_usable(nfi_cuda_device *device, nfi_error *error);
@@ -141,6 +146,10 @@ void *nfi_cuda_stream(const nfi_queue *base);
 nf_status nfi_cuda_order(nfi_queue *later, nfi_queue *earlier, nfi_error *error);
 nf_status nfi_cuda_event_wait(nfi_queue *base, void *event, nfi_error *error);
 nf_status nfi_cuda_event_sync(nfi_device *base, void *event, nfi_error *error);
+
+/* peer.c: the backend's. */
+nf_status nfi_cuda_copy_from_peer(nfi_queue *base, void *dst, nfi_device *peer, const void *src, size_t bytes,
+                                  nfi_error *error);
 
 /* foreign.c: the backend's. */
 nf_status nfi_cuda_order_stream(nfi_queue *base, void *stream, bool stream_waits, nfi_error *error);

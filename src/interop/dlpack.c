@@ -17,6 +17,12 @@ static int gpu_index(const nf_ctx *c) {
     return colon ? (int)strtol(colon + 1, NULL, 10) : -1;
 }
 
+static bool check_real(nf_ctx *c, const char *op) {
+    return nfi_require(c, !c->queue->device->simulated, NF_ERR_DEVICE,
+                       "%s: DLPack has no name for the simulated device %s; go through a real one with nf_to_device",
+                       op, nf_ctx_device(c));
+}
+
 /* ---- Export ---- */
 
 typedef struct {
@@ -75,7 +81,7 @@ static bool hand_over(nf_ctx *c, const nf_tensor *t, bool writable, void *stream
 
 static loan *lend(nf_ctx *c, nf_tensor *t, void *stream, uint32_t flags, bool legacy) {
     const char *op = "to_dlpack";
-    if (!nfi_check_tensor(c, op, "the tensor", t) || !nfi_check_eager(c, op) ||
+    if (!nfi_check_tensor(c, op, "the tensor", t) || !nfi_check_eager(c, op) || !check_real(c, op) ||
         !nfi_check_flags(c, op, flags, NF_SHARE_READ_ONLY | NF_SHARE_COPY | NF_SHARE_NO_WAIT) ||
         !nfi_require(c, !nfi_needs_grad(t) || !c->grad_enabled, NF_ERR_AUTOGRAD,
                      "%s: the tensor needs gradients, which DLPack does not carry; use nf_detach", op))
@@ -138,6 +144,8 @@ static bool read_dtype(nf_ctx *c, const char *op, const nfi_dl_tensor *given, nf
 }
 
 static bool check_device(nf_ctx *c, const char *op, const nfi_dl_tensor *given) {
+    if (!check_real(c, op))
+        return false;
     const int gpu = gpu_index(c), type = given->device_type;
     const bool on_host = type == NFI_DL_CPU || type == NFI_DL_CUDA_HOST;
     if (gpu < 0 ? on_host : type == NFI_DL_CUDA_MANAGED || (type == NFI_DL_CUDA && given->device_id == gpu))

@@ -6,7 +6,7 @@
 
 /* A pinned tensor has a CPU queue to itself, which tells its device and does no work. */
 static nfi_storage *pinned_storage(nf_ctx *c, size_t bytes) {
-    nfi_queue *host = nfi_cpu_backend.queue_new(0, &c->error);
+    nfi_queue *host = nfi_cpu_backend.queue_new(0, NFI_NOT_SIMULATED, &c->error);
     if (!host)
         return NULL;
     host->references = 1;
@@ -27,7 +27,7 @@ nf_tensor *nf_pinned(nf_ctx *c, nf_dtype dtype, const int64_t *dims, int ndim) {
         !nfi_check_eager(c, "pinned"))
         return NULL;
     nfi_view view = nfi_view_dense(NULL, dtype, dims, ndim);
-    if (!c->queue->device->backend->pinned_alloc)
+    if (nfi_device_is_host(c->queue->device))
         return nfi_adopt(c, nfi_filled(c, &view, 0));
     nfi_storage *storage = pinned_storage(c, dense_bytes(&view));
     if (!storage)
@@ -85,7 +85,7 @@ nf_status nf_copy_async(nf_ctx *c, nf_tensor *dst, nf_tensor *src) {
     const char *op = "copy_async";
     if (!check_copy(c, op, dst, src) || !nfi_check_eager(c, op))
         return nf_check(c);
-    if (!c->queue->device->backend->copy_async)
+    if (nfi_device_is_host(c->queue->device))
         return nf_assign(c, dst, src);
     const bool to_host = dst->storage->pin != NULL;
     if (!check_sides(c, op, to_host ? dst : src, to_host ? src : dst) || nf_numel(dst) == 0)
@@ -99,7 +99,7 @@ nf_status nf_copy_async(nf_ctx *c, nf_tensor *dst, nf_tensor *src) {
 
 static bool check_reachable(nf_ctx *c, const char *op, const nf_tensor *t) {
     return nfi_check_tensor(c, op, "the tensor", t) && nfi_check_eager(c, op) &&
-           nfi_require(c, !c->queue->device->backend->prefetch || t->storage->home->unified, NF_ERR_DEVICE,
+           nfi_require(c, nfi_device_is_host(c->queue->device) || t->storage->home->unified, NF_ERR_DEVICE,
                        "%s: the tensor is in memory that only %s can reach; make it on a context with "
                        "NF_CTX_UNIFIED_MEMORY",
                        op, nf_ctx_device(c));

@@ -1,10 +1,8 @@
-/* Moving data between the host and a device, and between devices. */
+/* Moving data between the caller's buffers and a device. */
 #include "engine/autocast.h"
 #include "engine/launch.h"
 #include "ops/common.h"
 #include "profile/hooks.h"
-
-#include <stdlib.h>
 
 static size_t bytes_of(const nfi_view *view) {
     return (size_t)nfi_view_numel(view) * nf_dtype_size(view->dtype);
@@ -71,39 +69,4 @@ nf_status nf_read_scalar(nf_ctx *c, nf_tensor *t, double *value) {
                      NFI_SHAPE(&t->view)))
         return nf_check(c);
     return download(c, t, NF_F64, value, sizeof *value);
-}
-
-/* The context that made x may be busy on another thread, or gone, so c keeps one of its own on x's device. */
-static bool read_elsewhere(nf_ctx *c, nf_tensor *x, void *dst, size_t bytes) {
-    if (!c->source || c->source->queue->device != nfi_tensor_device(x)) {
-        nf_ctx_free(c->source);
-        c->source = nf_ctx_new(nf_tensor_device(x));
-    }
-    if (nf_read(c->source, x, dst, bytes) == NF_OK)
-        return true;
-    nfi_fail(&c->error, nf_check(c->source), "to_device: %s", nf_error_message(c->source));
-    nf_ctx_free(c->source);
-    c->source = NULL;
-    return false;
-}
-
-nf_tensor *nf_to_device(nf_ctx *c, nf_tensor *x) {
-    if (!nfi_check_pointer(c, "to_device", "x", x))
-        return NULL;
-    if (nfi_tensor_device(x) == c->queue->device)
-        return nf_clone(c, x);
-    if (!nfi_check_eager(c, "a copy between devices"))
-        return NULL;
-    if (nfi_needs_grad(x) && c->grad_enabled)
-        return nfi_refuse(c, NF_ERR_AUTOGRAD,
-                          "to_device: gradients do not pass from %s to %s; turn grad mode off, or nf_detach x first",
-                          nf_ctx_device(c), nf_tensor_device(x));
-    const nfi_view layout = nfi_layout(&x->view, x->view.dtype);
-    const size_t bytes = bytes_of(&layout);
-    void *staging = malloc(bytes + 1);
-    if (!staging)
-        return nfi_out_of_memory(c, "a copy between devices");
-    nf_tensor *copy = read_elsewhere(c, x, staging, bytes) ? nfi_uploaded(c, &layout, staging) : NULL;
-    free(staging);
-    return nfi_adopt(c, copy);
 }

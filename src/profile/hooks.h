@@ -42,6 +42,16 @@ nf_status nfi_track_copy_async(nfi_queue *queue, void *dst, const void *src, siz
                                nfi_error *error);
 nf_status nfi_track_sync(nfi_queue *queue, nfi_error *error);
 
+static inline void nfi_queue_span_begin(nfi_queue *queue, nfi_span_kind kind, const char *name, size_t bytes) {
+    if (queue->track)
+        nfi_track_begin(queue->track, kind, name, bytes);
+}
+
+static inline void nfi_queue_span_end(nfi_queue *queue) {
+    if (queue->track)
+        nfi_track_end(queue->track);
+}
+
 /* The backend's functions of these names, watched. */
 static inline nf_status nfi_queue_run(const nfi_call *call) {
     return (call->queue->track ? nfi_track_run : call->queue->device->backend->run)(call);

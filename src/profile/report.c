@@ -69,7 +69,7 @@ static void write_printable(FILE *out, const char *text) {
 }
 
 static void write_table_row(FILE *out, const nfi_row *row) {
-    fprintf(out, "%-8s %-7s %9" PRId64 " %12s %12s %12s %12s  ", kind_names[row->kind], row->device->id, row->calls,
+    fprintf(out, "%-8s %-12s %9" PRId64 " %12s %12s %12s %12s  ", kind_names[row->kind], row->device->id, row->calls,
             MILLISECONDS(row->time), MICROSECONDS(row->time / row->calls), MILLISECONDS(row->host_time),
             row->bytes ? MEBIBYTES(row->bytes) : "-");
     write_printable(out, row->name);
@@ -77,7 +77,7 @@ static void write_table_row(FILE *out, const nfi_row *row) {
 }
 
 static void write_table(FILE *out, const nf_profile *profile, const nfi_row **rows) {
-    fprintf(out, "%-8s %-7s %9s %12s %12s %12s %12s  %s\n", "kind", "device", "calls", "time ms", "each us", "host ms",
+    fprintf(out, "%-8s %-12s %9s %12s %12s %12s %12s  %s\n", "kind", "device", "calls", "time ms", "each us", "host ms",
             "MiB", "name: kernels");
     int64_t totals[NFI_SPAN_KINDS] = {0}, calls[NFI_SPAN_KINDS] = {0};
     for (; *rows; rows++) {
@@ -87,7 +87,8 @@ static void write_table(FILE *out, const nf_profile *profile, const nfi_row **ro
     }
     fputc('\n', out);
     for (int kind = 0; kind < NFI_SPAN_RANGE; kind++)
-        fprintf(out, "%-8s %-7s %9" PRId64 " %12s\n", kind_names[kind], "all", calls[kind], MILLISECONDS(totals[kind]));
+        fprintf(out, "%-8s %-12s %9" PRId64 " %12s\n", kind_names[kind], "all", calls[kind],
+                MILLISECONDS(totals[kind]));
     fputc('\n', out);
     uint64_t peak = 0;
     for (size_t i = 0; i < profile->lane_count; i++)

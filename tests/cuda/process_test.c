@@ -62,7 +62,8 @@ static void code_that_the_driver_refuses_is_replaced(void **state) {
 
 /* Reports the value that is stored under the key, after storing 42 if there is none. */
 static void choose_once(const void *key, child_report *report) {
-    const nfi_call call = {.queue = nfi_cuda_backend.queue_new(0, &report->error), .error = &report->error};
+    const nfi_call call = {.queue = nfi_cuda_backend.queue_new(0, NFI_NOT_SIMULATED, &report->error),
+                           .error = &report->error};
     int value = 0;
     if (!call.queue)
         return;

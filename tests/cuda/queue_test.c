@@ -131,7 +131,7 @@ typedef struct {
 static bool run_epilogue(layer *host, nf_gelu_form form, bool with_pre) {
     nfi_error error = {0};
     const nfi_backend *cuda = &nfi_cuda_backend;
-    nfi_queue *queue = cuda->queue_new(0, &error);
+    nfi_queue *queue = cuda->queue_new(0, NFI_NOT_SIMULATED, &error);
     assert_non_null(queue);
     layer *on_gpu = cuda->alloc(queue, sizeof *host, &error);
     assert_non_null(on_gpu);

@@ -52,7 +52,7 @@ void install_guard(void) {
     memset(poison, POISON, sizeof poison);
     real = on_gpu() ? &nfi_cuda_backend : &nfi_cpu_backend;
     nfi_error error = {0};
-    nfi_queue *queue = real->queue_new(0, &error);
+    nfi_queue *queue = real->queue_new(0, NFI_NOT_SIMULATED, &error);
     if (!queue) {
         print_error("%s\n", error.message);
         exit(EXIT_FAILURE);

@@ -192,6 +192,24 @@ MOCK(cudaMemcpyAsync)(void *dst, const void *src, size_t bytes, enum cudaMemcpyK
     return cudaSuccess;
 }
 
+MOCK(cudaMemcpyPeerAsync)(void *dst, int to, const void *src, int from, size_t bytes, cudaStream_t stream) {
+    MAY_FAIL();
+    mock_stream_check(stream);
+    memmove(dst, src, bytes);
+    return cudaSuccess;
+}
+
+MOCK(cudaDeviceCanAccessPeer)(int *possible, int reader, int owner) {
+    MAY_FAIL();
+    *possible = 1;
+    return cudaSuccess;
+}
+
+MOCK(cudaMemPoolSetAccess)(cudaMemPool_t pool, const struct cudaMemAccessDesc *accesses, size_t count) {
+    MAY_FAIL();
+    return cudaSuccess;
+}
+
 MOCK(cudaMemsetAsync)(void *data, int value, size_t bytes, cudaStream_t stream) {
     MAY_FAIL();
     mock_stream_check(stream);

@@ -22,6 +22,9 @@ long mock_calls(const char *function);
 /* Streams, events, blocks of memory, programs and descriptors that have been made and not destroyed. */
 long mock_live_objects(void);
 
+/* Call it before CUDA starts. The cards share their memory. */
+void mock_set_cards(int count);
+
 /* The card has 8 GiB at first. */
 void mock_set_memory(size_t bytes);
 

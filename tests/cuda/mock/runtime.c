@@ -6,9 +6,15 @@
 static char primary_context, kernel;
 static _Thread_local CUcontext current_context;
 
+static int cards = 1;
+
+void mock_set_cards(int count) {
+    cards = count;
+}
+
 MOCK(cudaGetDeviceCount)(int *count) {
     MAY_FAIL();
-    *count = 1;
+    *count = cards;
     return cudaSuccess;
 }
 
