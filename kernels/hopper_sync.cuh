@@ -41,6 +41,13 @@ DEVICE void sync_cluster() {
     asm volatile("barrier.cluster.wait;" ::: "memory");
 }
 
+// Where something in this block's shared memory lies in one of the cluster's blocks.
+DEVICE u32 address_in(u32 block, const void *own) {
+    u32 remote;
+    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(shared_address(own)), "r"(block));
+    return remote;
+}
+
 // Passes through phases of alternating parity, each ending after a set number of arrivals and any bytes expected.
 struct Barrier {
     u64 state;
@@ -60,9 +67,7 @@ struct Barrier {
 
     // At the same barrier in one of the cluster's blocks.
     __device__ __forceinline__ void arrive_in(u32 block) {
-        u32 remote;
-        asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(shared_address(this)), "r"(block));
-        asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(remote) : "memory");
+        asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(address_in(block, this)) : "memory");
     }
 
     __device__ __forceinline__ void arrive_as_warp() {

@@ -13,4 +13,20 @@ typedef struct {
     int fault_kind;
 } nfi_cell_params;
 
+/* In recurrent_hopper.cu a block owns UNITS units, and a cluster takes turns at up to MOST_BUNDLES bundles of
+ * sequences. */
+enum { NFI_RNN_UNITS = 32, NFI_RNN_BUNDLE = 8, NFI_RNN_MOST_BUNDLES = 4, NFI_RNN_MOST_BLOCKS = 16 };
+enum { NFI_RNN_SHARED_BYTES = 22 * 1024 * NFI_RNN_MOST_BUNDLES + 1024 };
+
+/* The operands of src/core/recurrent.def. In forward, trace and memory are NULL if there will be no backward. */
+typedef struct {
+    const int *lengths;
+    const void *weight, *input, *bias, *h0, *c0, *dy;
+    const float *dfinal;
+    void *trace, *y, *final, *dinput, *dhidden;
+    float *memory, *dinitial;
+    void *fault;
+    int steps, batch, reverse, bundles_per_cluster, fault_kind;
+} nfi_hopper_recurrence;
+
 #endif

@@ -20,6 +20,19 @@ static const recurrent_case table[] = {
     {"lstm_wide", NF_RNN_LSTM, 6, 9, 72, false, false, BF16 | F32},
     {"gru", NF_RNN_GRU, 4, 3, 5, false, false, BF16 | F64},
     {"gru_reverse", NF_RNN_GRU, 6, 9, 37, true, true, BF16 | F32},
+    {"relu_half", NF_RNN_RELU, 1, 3, 8, false, false, BF16},
+    {"lstm_two_steps", NF_RNN_LSTM, 2, 1, 33, true, false, F16},
+    {"lstm_long", NF_RNN_LSTM, 21, 10, 64, true, true, F16},
+
+    /* On Hopper: clusters of each size up to the largest, with one bundle of sequences, several, and several waves. */
+    {"cluster_6", NF_RNN_TANH, 7, 17, 130, false, true, BF16},
+    {"cluster_8", NF_RNN_GRU, 7, 150, 256, false, true, F16},
+    {"cluster_10", NF_RNN_LSTM, 7, 20, 300, true, true, F16},
+    {"cluster_12", NF_RNN_TANH, 5, 300, 384, true, false, F16},
+    {"cluster_14", NF_RNN_GRU, 5, 8, 424, true, false, BF16},
+    {"cluster_16", NF_RNN_LSTM, 9, 67, 512, false, true, F16 | BF16},
+    {"cluster_waves", NF_RNN_LSTM, 3, 301, 512, true, true, F16},
+    {"too_wide", NF_RNN_LSTM, 3, 4, 520, false, false, BF16},
 };
 
 static nf_tensor *recur(case_call *call) {
@@ -55,6 +68,7 @@ int main(int argc, char **argv) {
                    {INPUT("bias", gates), .deviation = 0.5}},
             .settings = row,
             .dtypes = row->dtypes,
+            .gpu_only = row->width > 128,
             /* Each step rounds its product and h, and backward also what was saved and the gates' gradients. */
             .accuracy = {.forward = (double)row->steps,
                          .backward = 2.0 * (double)row->steps,

@@ -1,8 +1,5 @@
 #include "core/recurrence.h"
 
-enum { DY, DFINAL, WEIGHT, TRACE, MEMORY };
-enum { DINPUT, DHIDDEN, DINITIAL };
-
 /* The matrix at one place on the first of three axes. An axis of one slot serves every place. */
 static nfi_view matrix_at(const nfi_view *stack, int64_t place) {
     nfi_view slot = *stack;
@@ -90,23 +87,25 @@ static nf_status forward(const nfi_call *call, nfi_cell *cell, nfi_scratch *scra
 }
 
 static nf_status backward(const nfi_call *call, nfi_cell *cell, nfi_scratch *scratch) {
-    const nfi_view *dinput = call->out[DINPUT], *dhidden = call->out[DHIDDEN], *dstate = call->out[DINITIAL];
+    const nfi_view *dinput = call->out[NFI_RNN_DINPUT], *dhidden = call->out[NFI_RNN_DHIDDEN],
+                   *dstate = call->out[NFI_RNN_DINITIAL];
     const nfi_view dh = matrix_at(dstate, 0);
     const int64_t steps = dinput->dims[0];
     nfi_view product;
-    NFI_TRY(start_from(call, *dstate, call->in[DFINAL]));
+    NFI_TRY(start_from(call, *dstate, call->in[NFI_RNN_DFINAL]));
     NFI_TRY(nfi_scratch_like(scratch, &dh, dinput->dtype, &product));
     for (int64_t done = steps - 1; done >= 0; done--) {
-        nfi_cell_step s = step_after(call, done, dh.dims[1], call->in[TRACE], call->in[MEMORY]);
+        nfi_cell_step s =
+            step_after(call, done, dh.dims[1], call->in[NFI_RNN_SAVED_TRACE], call->in[NFI_RNN_SAVED_MEMORY]);
         s.product = done == steps - 1 ? NULL : product.data;
-        s.dy = data_at(call->in[DY], s.step);
+        s.dy = data_at(call->in[NFI_RNN_DY], s.step);
         s.dinput = data_at(dinput, s.step);
         s.dhidden = data_at(dhidden, s.step);
         s.dh = dh.data;
         s.dc = dstate->dims[0] == 2 ? data_at(dstate, 1) : NULL;
         NFI_TRY(cell(call, &s));
         const nfi_view dgates = matrix_at(dhidden ? dhidden : dinput, s.step);
-        NFI_TRY(run_op(call, NFI_OP_MATMUL, &product, &dgates, call->in[WEIGHT], NULL));
+        NFI_TRY(run_op(call, NFI_OP_MATMUL, &product, &dgates, call->in[NFI_RNN_SAVED_WEIGHT], NULL));
     }
     return steps > 0 ? run_op(call, NFI_OP_ADD, &dh, &product, &dh, NULL) : NF_OK;
 }

@@ -46,5 +46,7 @@ nf_status nfi_cuda_attention_hopper(const nfi_call *call);
 nf_status nfi_cuda_attention_hopper_backward(const nfi_call *call);
 const char *nfi_cuda_linear_gelu_hopper_refusal(const nfi_call *call);
 nf_status nfi_cuda_linear_gelu_hopper(const nfi_call *call);
+const char *nfi_cuda_recurrence_hopper_refusal(const nfi_call *call);
+nf_status nfi_cuda_recurrence_hopper(const nfi_call *call); /* either pass */
 
 #endif

@@ -64,6 +64,14 @@ static CUresult allow_shared_memory(const nfi_call *call, nfi_cuda_function *fun
     return result;
 }
 
+/* Clusters of more than 8 blocks, which not every card has, must be asked for. */
+static CUresult allow_grid(const nfi_call *call, nfi_cuda_function *function, nfi_cuda_grid grid) {
+    const CUresult result = allow_shared_memory(call, function, grid.shared_bytes);
+    if (result != CUDA_SUCCESS || grid.cluster <= 8)
+        return result;
+    return nfi_cuda_driver.cuFuncSetAttribute(function->handle, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1);
+}
+
 static CUlaunchConfig launch_config(const nfi_call *call, nfi_cuda_grid grid, CUlaunchAttribute attributes[static 2]) {
     unsigned count = 0;
     if (grid.cluster > 1)
@@ -126,7 +134,7 @@ static CUresult launch(const nfi_call *call, nfi_cuda_function *function, nfi_cu
 nf_status nfi_cuda_prepare_launch(const nfi_call *call, nfi_cuda_function *function, nfi_cuda_grid grid) {
     if (nfi_log_enabled(NF_LOG_INFO))
         log_launch(call, function, grid);
-    NFI_TRY(nfi_cuda_check_launch(call, function, grid, allow_shared_memory(call, function, grid.shared_bytes)));
+    NFI_TRY(nfi_cuda_check_launch(call, function, grid, allow_grid(call, function, grid)));
     if (call->queue->track)
         nfi_track_kernel(call->queue->track, function->kernel.entry);
     return NF_OK;
@@ -192,7 +200,7 @@ nf_status nfi_cuda_resident(const nfi_call *call, const nfi_cuda_kernel *kernel,
     nfi_cuda_function *function = nfi_cuda_function_get(call, kernel);
     if (!function)
         return call->error->status;
-    NFI_TRY(nfi_cuda_check_launch(call, function, grid, allow_shared_memory(call, function, grid.shared_bytes)));
+    NFI_TRY(nfi_cuda_check_launch(call, function, grid, allow_grid(call, function, grid)));
     pthread_mutex_lock(&function->lock);
     const CUresult result = recall_residency(call, function, grid, count);
     pthread_mutex_unlock(&function->lock);

@@ -1,4 +1,4 @@
-/* The cells of the recurrent layers: one launch a step, after that step's product. */
+/* The recurrent layers where Hopper's kernels do not apply: a launch for each step's cells, after its product. */
 #include "core/recurrence.h"
 #include "cuda/families.h"
 #include "cuda/layout.h"
@@ -34,10 +34,13 @@ static nf_status launch_cell(const nfi_call *call, const nfi_cell_step *s) {
     nfi_cuda_define(&kernel, "GATES", nfi_cell_gates(call->attrs.recurrence.cell));
     nfi_cuda_define(&kernel, "RELU", call->attrs.recurrence.cell == NF_RNN_RELU);
     const nfi_cuda_grid grid = {.blocks = nfi_ceil_div(s->batch * s->width, NFI_CELL_THREADS),
-                                .threads = NFI_CELL_THREADS};
+                                .threads = NFI_CELL_THREADS,
+                                .why = nfi_cuda_recurrence_hopper_refusal(call)};
     return nfi_cuda_launch(call, &kernel, grid, &params);
 }
 
 nf_status nfi_cuda_recurrence(const nfi_call *call) {
+    if (!nfi_cuda_recurrence_hopper_refusal(call))
+        return nfi_cuda_recurrence_hopper(call);
     return nfi_run_recurrence(call, launch_cell);
 }

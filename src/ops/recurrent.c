@@ -25,15 +25,15 @@ static nf_tensor *weight_gradient(nf_ctx *c, const nfi_gradients *g, nf_tensor *
 }
 
 static void recurrence_derivative(nf_ctx *c, nfi_gradients *g) {
-    enum { DINPUT, DHIDDEN, DINITIAL };
     const nf_rnn_cell cell = g->attrs->recurrence.cell;
     const nfi_view *input = g->shape[NFI_RNN_INPUT];
     nfi_view layouts[NFI_MAX_OUTPUTS] = {
-        [DINPUT] = nfi_layout(input, input->dtype),
-        [DINITIAL] = nfi_view_dense(NULL, nfi_compute_dtype(input->dtype),
-                                    NF_DIMS(nfi_cell_states(cell), input->dims[1], g->shape[NFI_RNN_WEIGHT]->dims[1]))};
+        [NFI_RNN_DINPUT] = nfi_layout(input, input->dtype),
+        [NFI_RNN_DINITIAL] =
+            nfi_view_dense(NULL, nfi_compute_dtype(input->dtype),
+                           NF_DIMS(nfi_cell_states(cell), input->dims[1], g->shape[NFI_RNN_WEIGHT]->dims[1]))};
     if (cell == NF_RNN_GRU)
-        layouts[DHIDDEN] = layouts[DINPUT];
+        layouts[NFI_RNN_DHIDDEN] = layouts[NFI_RNN_DINPUT];
     nfi_request request = {.op = NFI_OP_RECURRENCE_BACKWARD,
                            .in = {g->dout[NFI_RNN_Y], g->dout[NFI_RNN_FINAL], g->in[NFI_RNN_WEIGHT],
                                   g->out[NFI_RNN_TRACE], g->out[NFI_RNN_MEMORY], g->in[NFI_RNN_LENGTHS]},
@@ -41,13 +41,14 @@ static void recurrence_derivative(nf_ctx *c, nfi_gradients *g) {
                            .plan = nfi_plan_given,
                            .extra = layouts};
     g->din[NFI_RNN_INPUT] = nfi_apply(c, &request);
-    g->din[NFI_RNN_BIAS] = request.out[cell == NF_RNN_GRU ? DHIDDEN : DINPUT];
+    g->din[NFI_RNN_BIAS] = request.out[cell == NF_RNN_GRU ? NFI_RNN_DHIDDEN : NFI_RNN_DINPUT];
     if (g->wanted[NFI_RNN_WEIGHT])
         g->din[NFI_RNN_WEIGHT] = weight_gradient(c, g, g->din[NFI_RNN_BIAS]);
     for (int state = 0; state < 2; state++)
         if (g->wanted[NFI_RNN_H0 + state])
-            g->din[NFI_RNN_H0 + state] = nf_reshape(c, nf_slice(c, request.out[DINITIAL], 0, state, state + 1, 1),
-                                                    g->shape[NFI_RNN_H0 + state]->dims, 2);
+            g->din[NFI_RNN_H0 + state] =
+                nf_reshape(c, nf_slice(c, request.out[NFI_RNN_DINITIAL], 0, state, state + 1, 1),
+                           g->shape[NFI_RNN_H0 + state]->dims, 2);
 }
 
 nf_tensor *nfi_recurrence(nf_ctx *c, const nfi_sequence *s, nf_tensor **final) {
