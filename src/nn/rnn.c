@@ -1,4 +1,5 @@
 /* RNN, LSTM and GRU. */
+#include "engine/autocast.h"
 #include "nn/module.h"
 #include "ops/recurrent.h"
 
@@ -111,12 +112,22 @@ static nf_tensor *without_padding(nf_ctx *c, nf_tensor *x, nf_tensor *lengths) {
     return nf_scope_end(c, scope, nf_where(c, used, x, nf_full(c, nf_tensor_dtype(x), NF_SCALAR, 0)));
 }
 
+/* What the input's product would make of x, in one pass that serves both directions. */
+static nf_tensor *as_operand(nf_ctx *c, nf_tensor *x) {
+    if (!nfi_healthy(c))
+        return NULL;
+    const nf_dtype dtype = nfi_autocast_dtype(c, NFI_AUTOCAST_HALF, x->view.dtype);
+    return dtype == x->view.dtype && nfi_view_is_contiguous(&x->view) ? x
+                                                                      : nfi_adopt(c, nfi_conform(c, x, dtype, true));
+}
+
 static nf_tensor *run_layers(nf_ctx *c, const rnn_call *call, nf_tensor *x) {
     const rnn_settings *s = nfi_settings(call->m);
     if (s->batch_first)
         x = nf_transpose(c, x, 0, 1);
     if (call->lengths && c->grad_enabled)
         x = without_padding(c, x, call->lengths);
+    x = as_operand(c, x);
     for (int layer = 0; layer < s->layers && nfi_healthy(c); layer++) {
         const nf_scope scope = nf_scope_begin(c);
         if (layer > 0 && call->m->training && s->dropout > 0)
