@@ -35,7 +35,7 @@ static void assert_follows_f32(nf_ctx *c, nf_rnn_cell cell, bool ragged, bool fi
     nf_module *m = nf_rnn_new(c, cell, FEATURES, size_of(16, 512), &opts);
     nf_tensor *x = nf_param(c, nf_normal(c, NF_F32, NF_DIMS(batch, steps, FEATURES), 0, 1));
     nf_tensor *lengths = ragged ? nf_randint(c, NF_I32, NF_DIMS(batch), 1, steps + 1) : NULL;
-    nf_tensor *expected[2 + MOST_PARAMS], *actual[2 + MOST_PARAMS];
+    nf_tensor *expected[2 + MOST_PARAMS] = {NULL}, *actual[2 + MOST_PARAMS] = {NULL};
     const int count = differentiate(c, m, x, lengths, final_only, expected);
     nf_set_autocast(c, NF_F16);
     differentiate(c, m, x, lengths, final_only, actual);
