@@ -32,6 +32,7 @@ have_package() {
     zlib1g-dev) have_header zlib.h ;;
     libomp-dev) compgen -G '/usr/lib*/llvm*/lib/clang/*/include/omp.h' >/dev/null || [[ -e /usr/include/omp.h ]] ;;
     libclang-rt-dev) compgen -G "$(clang -print-resource-dir 2>/dev/null)/lib/*/libclang_rt.fuzzer*" >/dev/null ;;
+    abigail-tools) have_command abidiff ;;
     dpkg-dev) have_command dpkg-shlibdeps ;;
     python3-venv) python3 -c 'import ensurepip' 2>/dev/null ;;
     *) have_command "$1" ;;

@@ -123,10 +123,12 @@ nf_add_gpu_shards(conv.cuda.im2col conv_test ${shards_conv} ENVIRONMENT NF_CUDNN
 find_program(NF_TEST_CXX NAMES c++ g++ clang++)
 file(GLOB public_headers CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/include/neuralforge/*.h")
 set(strict -pedantic -Wall -Wextra -Werror -fsyntax-only)
-add_test(NAME headers.c COMMAND "${CMAKE_C_COMPILER}" -std=c11 ${strict} -x c ${public_headers})
+add_test(NAME headers.c COMMAND "${CMAKE_C_COMPILER}" -std=c11 ${strict} -Wpadded -x c ${public_headers})
 if(NF_TEST_CXX)
     add_test(NAME headers.cxx COMMAND "${NF_TEST_CXX}" -std=c++11 ${strict} -x c++ ${public_headers})
 endif()
+
+add_test(NAME docs COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/docs/check.sh" "${CMAKE_C_COMPILER}")
 
 if(NF_WITH_CUDA AND EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/cuda/CMakeLists.txt")
     add_subdirectory(cuda)

@@ -249,7 +249,7 @@ static void exports_tell_what_may_be_written(void **state) {
         assert_int_equal(managed->tensor.data != nf_device_data(c, x, 0), cases[i].flags == NF_SHARE_COPY);
         nf_dlpack_free((versioned *)managed);
     }
-    nf_dlpack_legacy_free(nf_to_dlpack_legacy(c, reshaped, NULL, NF_SHARE_COPY));
+    nf_dlpack_free_legacy(nf_to_dlpack_legacy(c, reshaped, NULL, NF_SHARE_COPY));
     assert_ok(c);
     assert_error(c, nf_to_dlpack_legacy(c, reshaped, NULL, 0), NF_ERR_READ_ONLY, "1.x");
     assert_error(c, nf_to_dlpack(c, nf_param(c, x), NULL, 0), NF_ERR_AUTOGRAD, "nf_detach");

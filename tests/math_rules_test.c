@@ -57,7 +57,7 @@ static void a_mean_loss_of_halves_is_worked_out_in_f32(void **state) {
     nf_tensor *loss = nf_mse_loss(c, vector_of(c, NF_F16, VALUES(400, 0, 0, 0)), nf_zeros(c, NF_F16, NF_DIMS(4)), 0);
     assert_int_equal(nf_tensor_dtype(loss), NF_F16);
     assert_values(c, loss, 40000);
-    assert_values(c, nf_kl_div(c, ANY(F32, 2), vector_of(c, NF_F32, VALUES(0, 1)), 0, NF_REDUCE_NONE), 0, -1);
+    assert_values(c, nf_kl_div(c, ANY(F32, 2), vector_of(c, NF_F32, VALUES(0, 1)), NF_REDUCE_NONE, 0), 0, -1);
     assert_values(c, nf_linspace(c, NF_I32, 10, 0, 4), 10, 6, 3, 0);
 }
 
@@ -134,7 +134,7 @@ static void bad_math_is_refused(void **state) {
     assert_error(c, nf_mse_loss(c, x, column, 0), NF_ERR_SHAPE, "the input is [2, 4] but the target is [2, 1]");
     assert_error(c, nf_l1_loss(c, x, x, NF_REDUCE_BATCH_MEAN), NF_ERR_ARGUMENT, "l1_loss: unknown reduction 3");
     assert_error(c, nf_huber_loss(c, x, x, 0, 0), NF_ERR_ARGUMENT, "delta is 0");
-    assert_error(c, nf_kl_div(c, x, x, 2, 0), NF_ERR_ARGUMENT, "unknown flags");
+    assert_error(c, nf_kl_div(c, x, x, 0, 2), NF_ERR_ARGUMENT, "unknown flags");
     assert_error(c, nf_binary_cross_entropy_with_logits(c, column, column, x, NULL, 0), NF_ERR_SHAPE,
                  "weight is [2, 4]");
     assert_error(c, nf_rope(c, x, ANY(I32, 3), NULL), NF_ERR_SHAPE, "the positions are [3]");

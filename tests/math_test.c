@@ -38,7 +38,7 @@ static bool brief;
     F(mse, nf_mse_loss(c, x, Y, NF_REDUCE_SUM), 2, false, 0)           \
     F(l1, nf_l1_loss(c, x, Y, NF_REDUCE_NONE), 2, false, 0)            \
     F(huber, nf_huber_loss(c, x, Y, 1.5, NF_REDUCE_NONE), 2, false, 0) \
-    F(kl, nf_kl_div(c, x, Y, 0, NF_REDUCE_NONE), 2, true, 0)           \
+    F(kl, nf_kl_div(c, x, Y, NF_REDUCE_NONE, 0), 2, true, 0)           \
     F(bce, nf_binary_cross_entropy_with_logits(c, x, Y, NULL, NULL, NF_REDUCE_NONE), 2, false, 0)
 
 #define DEFINE_OP(name, expression, ...) CASE_OP(name##_op, expression)

@@ -118,7 +118,7 @@ static void copies_take_rows_of_the_host_and_any_view_of_the_device(void **state
     nf_tensor *x = counting(c, NF_F32, NF_DIMS(2, 2));
     nf_copy_async(c, rows, nf_transpose(c, x, 0, 1));
     assert_values(cpu, host, 0, 0, 0, 2, 1, 3);
-    ((float *)nf_host_data(cpu, rows, NF_HOST_WRITE))[1] = 9;
+    ((float *)nf_host_data(cpu, rows, NF_DATA_WRITE))[1] = 9;
     nf_copy_async(c, nf_transpose(c, x, 0, 1), rows);
     assert_values(c, x, 0, 1, 9, 3);
     assert_values(c, nf_to_device(c, rows), 0, 9, 1, 3);
@@ -162,7 +162,7 @@ static void the_host_and_the_device_share_a_unified_tensor(void **state) {
         delay(c);
         nf_assign(c, x, nf_full(c, NF_F32, NF_DIMS(COUNT), round));
         nf_prefetch(c, x, NF_PREFETCH_TO_HOST);
-        float *values = nf_host_data(c, x, NF_HOST_WRITE);
+        float *values = nf_host_data(c, x, NF_DATA_WRITE);
         assert_ok(c);
         for (int i = 0; i < COUNT; i++)
             values[i] += 10;

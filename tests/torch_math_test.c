@@ -71,7 +71,7 @@ static nf_tensor *invoke(const invocation *v) {
     WHEN(l1_loss, nf_l1_loss(c, x[0], x[1], whole[0]));
     WHEN(huber_loss, nf_huber_loss(c, x[0], x[1], real[0], whole[1]));
     WHEN(bce, nf_binary_cross_entropy_with_logits(c, x[0], x[1], x[2], x[3], whole[0]));
-    WHEN(kl_div, nf_kl_div(c, x[0], x[1], whole[0], whole[1]));
+    WHEN(kl_div, nf_kl_div(c, x[0], x[1], whole[1], whole[0]));
     WHEN(eye, nf_eye(c, v->dtype, whole[0], whole[1]));
     WHEN(linspace, nf_linspace(c, v->dtype, real[0], real[1], whole[2]));
     WHEN(squeeze, nf_squeeze(c, x[0], whole[0]));

@@ -42,9 +42,9 @@ NF_API nf_tensor *nf_pinned(nf_ctx *c, nf_dtype dtype, const int64_t *dims, int 
 NF_API nf_status nf_copy_async(nf_ctx *c, nf_tensor *dst, nf_tensor *src);
 
 /* The address of the first element of a CPU, pinned or unified tensor, once the work on it is done; see nf_strides for
- * the others. c is a context of the tensor's device. Ask again after any other use of the tensor. NF_HOST_WRITE counts
+ * the others. c is a context of the tensor's device. Ask again after any other use of the tensor. NF_DATA_WRITE counts
  * as a write, by the rules of nf_assign. NULL on failure, and for a tensor with no elements. */
-enum { NF_HOST_WRITE = 1 };
+enum { NF_DATA_WRITE = 1 };
 NF_API void *nf_host_data(nf_ctx *c, nf_tensor *t, uint32_t flags);
 
 /* Queues a move of the memory under a unified tensor to the device, or with NF_PREFETCH_TO_HOST to the host. Does

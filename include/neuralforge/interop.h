@@ -5,6 +5,7 @@
 #ifndef NEURALFORGE_INTEROP_H
 #define NEURALFORGE_INTEROP_H
 
+#include "device.h"
 #include "types.h"
 
 /* dlpack.h defines these, and may be included before or after this header, or not at all. */
@@ -43,12 +44,11 @@ NF_API struct DLManagedTensor *nf_to_dlpack_legacy(nf_ctx *c, nf_tensor *t, void
 
 /* Each calls the deleter of a DLPack tensor, from any producer, that no consumer has taken. Both take NULL. */
 NF_API void nf_dlpack_free(struct DLManagedTensorVersioned *managed);
-NF_API void nf_dlpack_legacy_free(struct DLManagedTensor *managed);
+NF_API void nf_dlpack_free_legacy(struct DLManagedTensor *managed);
 
 /* The address of t's first element on c's device, for work that the caller queues next on nf_ctx_stream. Never waits.
  * Ask again after any other use of the tensor. NF_DATA_WRITE counts as a write, by the rules of nf_assign. NULL on
  * failure, and for a tensor with no elements. */
-enum { NF_DATA_WRITE = 1 };
 NF_API void *nf_device_data(nf_ctx *c, nf_tensor *t, uint32_t flags);
 
 /* The first makes c's later work wait for what is on the stream so far, and the second does the opposite. Neither holds

@@ -51,7 +51,4 @@ NF_API nf_status nf_kernel_launch(nf_ctx *c, nf_kernel *kernel, const int64_t *g
                                   const int64_t *block, int block_ndim, size_t shared_bytes, const nf_arg *args,
                                   int count);
 
-/* A row-major tensor whose elements hold anything, for a kernel to fill. */
-NF_API nf_tensor *nf_empty(nf_ctx *c, nf_dtype dtype, const int64_t *dims, int ndim);
-
 #endif

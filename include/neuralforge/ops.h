@@ -265,6 +265,6 @@ NF_API nf_tensor *nf_binary_cross_entropy_with_logits(nf_ctx *c, nf_tensor *logi
 
 /* target (log(target) - input): input holds log-probabilities, and so does target with NF_KL_LOG_TARGET. */
 enum { NF_KL_LOG_TARGET = 1 };
-NF_API nf_tensor *nf_kl_div(nf_ctx *c, nf_tensor *input, nf_tensor *target, uint32_t flags, nf_reduction reduction);
+NF_API nf_tensor *nf_kl_div(nf_ctx *c, nf_tensor *input, nf_tensor *target, nf_reduction reduction, uint32_t flags);
 
 #endif

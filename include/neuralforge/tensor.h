@@ -10,6 +10,9 @@ NF_API nf_tensor *nf_full(nf_ctx *c, nf_dtype dtype, const int64_t *dims, int nd
 NF_API nf_tensor *nf_zeros(nf_ctx *c, nf_dtype dtype, const int64_t *dims, int ndim);
 NF_API nf_tensor *nf_ones(nf_ctx *c, nf_dtype dtype, const int64_t *dims, int ndim);
 
+/* A row-major tensor whose elements hold anything, for a write or a kernel to fill. */
+NF_API nf_tensor *nf_empty(nf_ctx *c, nf_dtype dtype, const int64_t *dims, int ndim);
+
 /* A matrix with ones on its diagonal and zeros elsewhere. */
 NF_API nf_tensor *nf_eye(nf_ctx *c, nf_dtype dtype, int64_t rows, int64_t columns);
 
@@ -68,7 +71,7 @@ NF_API int64_t nf_numel(const nf_tensor *t);
 /* The dtype, or 0 for NULL. */
 NF_API nf_dtype nf_tensor_dtype(const nf_tensor *t);
 
-/* "cpu" or "cuda:N", or "" for NULL. */
+/* As nf_ctx_device, or "" for NULL. */
 NF_API const char *nf_tensor_device(const nf_tensor *t);
 
 #endif

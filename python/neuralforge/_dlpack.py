@@ -59,7 +59,7 @@ def _sweep(*_: object) -> None:
         if _references(entry) > _UNSHARED:
             _offered[key] = entry
         elif _is_named(entry[0], entry[1].name):  # another thread may have taken and dropped it meanwhile
-            raw(f"nf_dlpack{entry[1].suffix}_free")(_pointer_of(entry[0], entry[1].name))
+            raw(f"nf_dlpack_free{entry[1].suffix}")(_pointer_of(entry[0], entry[1].name))
 
 
 gc.callbacks.append(_sweep)
@@ -126,6 +126,6 @@ def from_dlpack(source: Any, *, device: Context | str | None = None, copy: bool 
     try:
         shared = _tensor.make(where, "nf_from_dlpack" + kind.suffix, managed, flags(SHARE_NO_COPY=copy is False))
     except errors.Error:
-        raw(f"nf_dlpack{kind.suffix}_free")(managed)
+        raw(f"nf_dlpack_free{kind.suffix}")(managed)
         raise
     return shared.clone() if copy and where is target else shared.to(target)

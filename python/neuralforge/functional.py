@@ -353,4 +353,4 @@ def binary_cross_entropy_with_logits(
 def kl_div(
     x: Tensor, target: Tensor, *, reduction: Reduction | Literal["batchmean"] = "mean", log_target: bool = False
 ) -> Tensor:
-    return apply("nf_kl_div", x, target, flags(KL_LOG_TARGET=log_target), _reduction(reduction))
+    return apply("nf_kl_div", x, target, _reduction(reduction), flags(KL_LOG_TARGET=log_target))

@@ -127,7 +127,7 @@ void nf_dlpack_free(struct DLManagedTensorVersioned *managed) {
     delete_versioned(managed);
 }
 
-void nf_dlpack_legacy_free(struct DLManagedTensor *managed) {
+void nf_dlpack_free_legacy(struct DLManagedTensor *managed) {
     delete_legacy(managed);
 }
 

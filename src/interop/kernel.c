@@ -191,10 +191,3 @@ nf_status nf_kernel_launch(nf_ctx *c, nf_kernel *kernel, const int64_t *grid, in
         run(c, args, &launch);
     return nf_check(c);
 }
-
-nf_tensor *nf_empty(nf_ctx *c, nf_dtype dtype, const int64_t *dims, int ndim) {
-    if (!nfi_check_dtype(c, "empty", "the dtype", dtype, NFI_ALL) || !nfi_check_dims(c, "empty", dims, ndim))
-        return NULL;
-    const nfi_view layout = nfi_view_dense(NULL, dtype, dims, ndim);
-    return nfi_adopt(c, nfi_tensor_new(c, &layout));
-}

@@ -73,3 +73,10 @@ nf_tensor *nf_arange(nf_ctx *c, nf_dtype dtype, double start, double stop, doubl
         c,
         &(nfi_request){.op = NFI_OP_ARANGE, .attrs.scalars = {start, step}, .plan = nfi_plan_given, .extra = layouts});
 }
+
+nf_tensor *nf_empty(nf_ctx *c, nf_dtype dtype, const int64_t *dims, int ndim) {
+    if (!nfi_check_dtype(c, "empty", "the dtype", dtype, NFI_ALL) || !nfi_check_dims(c, "empty", dims, ndim))
+        return NULL;
+    const nfi_view layout = nfi_view_dense(NULL, dtype, dims, ndim);
+    return nfi_adopt(c, nfi_tensor_new(c, &layout));
+}

@@ -107,10 +107,10 @@ static bool check_reachable(nf_ctx *c, const char *op, const nf_tensor *t) {
 
 void *nf_host_data(nf_ctx *c, nf_tensor *t, uint32_t flags) {
     const char *op = "host_data";
-    if (!check_reachable(c, op, t) || !nfi_check_flags(c, op, flags, NF_HOST_WRITE))
+    if (!check_reachable(c, op, t) || !nfi_check_flags(c, op, flags, NF_DATA_WRITE))
         return NULL;
     const bool ready =
-        flags & NF_HOST_WRITE ? nfi_check_writable(c, op, t) && nfi_will_write(c, t) : nfi_will_read(c, t);
+        flags & NF_DATA_WRITE ? nfi_check_writable(c, op, t) && nfi_will_write(c, t) : nfi_will_read(c, t);
     return ready && nf_sync(c) == NF_OK && nf_numel(t) > 0 ? t->view.data : NULL;
 }
 

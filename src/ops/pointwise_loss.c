@@ -77,7 +77,7 @@ nf_tensor *nf_huber_loss(nf_ctx *c, nf_tensor *input, nf_tensor *target, double 
                    (loss_call){.input = input, .target = target, .reduction = reduction, .delta = delta});
 }
 
-nf_tensor *nf_kl_div(nf_ctx *c, nf_tensor *input, nf_tensor *target, uint32_t flags, nf_reduction reduction) {
+nf_tensor *nf_kl_div(nf_ctx *c, nf_tensor *input, nf_tensor *target, nf_reduction reduction, uint32_t flags) {
     static const nfi_rule rules[] = {
         NFI_RULE(KL, WIDE, NFI_BY(NEGATED_PRODUCT, NFI_B), NFI_BY(KL_TARGET_GRAD, NFI_A, NFI_B)),
         [NF_KL_LOG_TARGET] =

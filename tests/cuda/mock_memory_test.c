@@ -54,7 +54,7 @@ static void the_host_waits_for_just_the_copies_that_it_must(void **state) {
     nf_copy_async(c, x, host);
     assert_non_null(nf_host_data(cpu, host, 0));
     assert_int_equal(mock_calls("cudaEventSynchronize"), waits + 1);
-    assert_non_null(nf_host_data(cpu, host, NF_HOST_WRITE));
+    assert_non_null(nf_host_data(cpu, host, NF_DATA_WRITE));
     assert_int_equal(mock_calls("cudaEventSynchronize"), waits + 2);
     nf_copy_async(c, host, x);
     nf_release(host);
