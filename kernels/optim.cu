@@ -6,6 +6,7 @@
 #include "fault.cuh"
 #include "operand.cuh"
 #include "optim_params.h"
+#include "overlap.cuh"
 #include "warp.cuh"
 
 // Shares a chunk among the block, and calls work.apply<N>(first element) for each vector and each element left over.
@@ -55,6 +56,7 @@ template <class Param> struct Squares {
 };
 
 extern "C" __global__ void __launch_bounds__(NFI_OPTIM_THREADS, 2) optim_squares(const nfi_optim_params params) {
+    follow_previous_kernel();
     const i64 first = blockIdx.x * params.chunks_per_partial;
     const i64 end = min(first + params.chunks_per_partial, params.chunks);
     const f64 unscale = params.scales ? 1 / params.progress->loss_scale : 1;
@@ -73,6 +75,7 @@ extern "C" __global__ void __launch_bounds__(NFI_OPTIM_THREADS, 2) optim_squares
 
 #ifdef ENTRY_optim_advance
 extern "C" __global__ void __launch_bounds__(NFI_OPTIM_THREADS) optim_advance(const nfi_optim_params params) {
+    follow_previous_kernel();
     __shared__ nfi_optim_verdict verdict;
     f64 squares = 0;
     for (i64 i = threadIdx.x; i < params.partial_count; i += NFI_OPTIM_THREADS)
@@ -156,6 +159,7 @@ template <class Param> struct Update {
 };
 
 extern "C" __global__ void __launch_bounds__(NFI_OPTIM_THREADS, 2) optim_update(const nfi_optim_params params) {
+    follow_previous_kernel();
     const i64 index = nfi_optim_slot_of(params.slots, params.slot_count, blockIdx.x);
     if (params.orders[index].taken)
         run_typed<Update>(params.slots[index], params.orders[index].factors);

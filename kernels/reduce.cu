@@ -6,6 +6,7 @@
 #include "axes.cuh"
 #include "columns.cuh"
 #include "operand.cuh"
+#include "overlap.cuh"
 #include "reduce_params.h"
 #include "reduce_rules.cuh"
 
@@ -87,6 +88,7 @@ struct Partial {
 #ifdef ENTRY_reduce
 extern "C" __global__ void __launch_bounds__(NFI_REDUCE_THREADS, BLOCKS) reduce(const nfi_reduce_params params) {
     __shared__ State slots[ALONG ? NFI_REDUCE_THREADS / WARP : NFI_REDUCE_THREADS * VEC];
+    follow_previous_kernel();
     const u32 tiles = gridDim.x / params.splits, split = blockIdx.x / tiles;
     const u32 member = ALONG ? threadIdx.x % TEAM : threadIdx.x / TEAMS;
     const INDEX kept = (INDEX)(blockIdx.x % tiles) * TEAMS + (ALONG ? threadIdx.x / TEAM : threadIdx.x % TEAMS);

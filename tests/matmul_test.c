@@ -30,6 +30,9 @@ static const matmul_case products[] = {
     {"rank8", {INPUT("a", 2, 1, 2, 1, 2, 2, 3, 4)}, {INPUT("b", 2, 2, 2, 1, 2, 4, 5)}, F32, 0},
     {"ragged", {INPUT("a", 129, 67)}, {INPUT("b", 67, 203)}, NFI_FLOATS, EVERY_LAYOUT},
     {"tiles", {INPUT("a", 3, 128, 64)}, {INPUT("b", 3, 64, 136)}, NFI_HALVES | F32, EVERY_LAYOUT},
+    {"deep_chunks", {INPUT("a", 20, 777)}, {INPUT("b", 777, 36)}, F32, EVERY_LAYOUT},
+    {"middle_tiles", {INPUT("a", 250, 132)}, {INPUT("b", 132, 500)}, F32, EVERY_LAYOUT},
+    {"wide_tiles", {INPUT("a", 701, 68)}, {INPUT("b", 68, 700)}, F32, EVERY_LAYOUT},
     {"long_sum", {INPUT("a", 16, 8192)}, {INPUT("b", 8192, 24)}, NFI_HALVES | F32, 0},
     {"batch_70000", {INPUT("a", 70000, 2, 3)}, {INPUT("b", 70000, 3, 2)}, BF16 | F32, 0},
 };

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "cuda/cache.h"
 #include "cuda/library.h"
+#include "cuda/small_gemm.h"
 #include "profile/hooks.h"
 
 #include <cublasLt.h>
@@ -336,9 +337,10 @@ static cublasStatus_t multiply(const nfi_call *call, const plan *p, const nfi_ge
 
 nf_status nfi_cuda_gemm(const nfi_call *call, const nfi_gemm *gemm, bool *ran) {
     const nfi_cuda_queue *queue = nfi_cuda_queue_of(call);
-    *ran = queue->rehearsal;
+    const bool small = nfi_cuda_gemm_is_small(call, gemm);
+    *ran = small || queue->rehearsal;
     if (*ran)
-        return NF_OK;
+        return small ? nfi_cuda_small_gemm(call, gemm) : NF_OK;
     NFI_TRY(nfi_cuda_gemm_start(call));
     plan *p = queue->gemm ? plan_for(call, queue->gemm, gemm) : NULL;
     if (!p)

@@ -7,7 +7,7 @@
 enum { MOST_PARTIALS = 4096 };
 
 static nfi_cuda_grid grid_of(int64_t blocks) {
-    return (nfi_cuda_grid){.blocks = blocks, .threads = NFI_OPTIM_THREADS};
+    return (nfi_cuda_grid){.blocks = blocks, .threads = NFI_OPTIM_THREADS, .starts_early = true};
 }
 
 static nf_status step(const nfi_call *call, nfi_scratch *scratch) {

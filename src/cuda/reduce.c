@@ -155,6 +155,7 @@ static nf_status launch(const nfi_call *call, const reduction *r, int64_t splits
     nfi_cuda_define(&kernel, "BLOCKS", blocks_at_once(call, r));
     nfi_cuda_define(&kernel, "TEAM", r->team);
     const nfi_cuda_grid grid = {
+        .starts_early = true,
         .blocks = tiles_of(r) * splits,
         .threads = NFI_REDUCE_THREADS,
         .why = r->along ? "memory runs along a reduced axis" : "memory runs along a kept axis",

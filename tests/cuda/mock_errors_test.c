@@ -57,7 +57,7 @@ static void a_failure_of_cublaslt_names_the_product(void **state) {
                                  "cublasLtMatmulPreferenceCreate",
                                  "cublasLtMatmulAlgoGetHeuristic",
                                  "cublasLtMatmul"};
-    nf_tensor *x = square(c, 64);
+    nf_tensor *x = nf_cast(c, square(c, 64), NF_BF16);
     for (int i = 0; i < NFI_COUNT(steps); i++) {
         mock_fail(steps[i], 0, LONG_MAX, CUBLAS_STATUS_INTERNAL_ERROR);
         assert_error(c, nf_matmul(c, x, x), NF_ERR_BACKEND, i ? "m 64, n 64 and k 64" : "did not start");

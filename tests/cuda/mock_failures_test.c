@@ -140,7 +140,7 @@ static void each_call_to_the_gpu_may_fail(void **state) {
     sweep((fault){"cuda", NF_BF16, MOCKED_CALL, "cudaMallocFromPoolAsync", CUDA_ERROR_OUT_OF_MEMORY, NF_ERR_MEMORY});
     sweep((fault){"cuda", NF_BF16, MOCKED_CALL, "cudaMemcpyAsync", CUDA_ERROR_UNKNOWN, NF_ERR_BACKEND});
     sweep((fault){"cuda", 0, MOCKED_CALL, "cuLaunchKernel", CUDA_ERROR_INVALID_VALUE, NF_ERR_BACKEND});
-    sweep((fault){"cuda", 0, MOCKED_CALL, "cublasLtMatmul", CUBLAS_STATUS_EXECUTION_FAILED, NF_ERR_BACKEND});
+    sweep((fault){"cuda", NF_BF16, MOCKED_CALL, "cublasLtMatmul", CUBLAS_STATUS_EXECUTION_FAILED, NF_ERR_BACKEND});
 }
 
 int main(void) {

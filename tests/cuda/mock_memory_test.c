@@ -73,7 +73,7 @@ static void the_host_waits_for_just_the_copies_that_it_must(void **state) {
 
 static void a_freed_context_keeps_only_its_tensors(void **state) {
     nf_ctx *c = *state, *maker = nf_ctx_new("cuda");
-    nf_tensor *x = nf_full(maker, NF_F32, NF_DIMS(64, 64), 1), *product = nf_take(maker, nf_matmul(maker, x, x));
+    nf_tensor *x = nf_full(maker, NF_BF16, NF_DIMS(64, 64), 1), *product = nf_take(maker, nf_matmul(maker, x, x));
     nf_ctx_free(maker);
     nf_trim_memory(c);
     assert_int_equal(memory_of(c).reserved, 32 * MIB); /* one granule, so no workspace */

@@ -1,0 +1,149 @@
+// An f32 product that is too small to fill the card with ordinary tiles, and whose time is mostly latency. Tiles are
+// small, so that every multiprocessor has one, and a block's threads form groups that share the depth among them. The
+// groups' sums meet in shared memory, in a fixed order, so there is no second kernel and no atomic.
+//
+// TILE            the side of a block's tile of the result: 16, 32 or 64
+// A_DEEP, B_DEEP  whether the factor's consecutive elements run along the depth, rather than across its lines
+#include "overlap.cuh"
+#include "small_gemm_params.h"
+
+constexpr int THREADS = NFI_SMALL_GEMM_THREADS;
+constexpr int QUAD = 4;           // a thread sums QUAD by QUAD results, QUAD steps of the depth at a time
+constexpr int SIDE = TILE / QUAD; // the threads of a group, each way
+constexpr int GROUPS = THREADS / (SIDE * SIDE);
+constexpr int LOADS = 4; // the quads of each factor that a thread has in flight
+constexpr int CHUNK = THREADS * LOADS * QUAD / TILE;
+
+using Quad = Vec<f32, QUAD>;
+
+// Moves a factor's TILE lines, a CHUNK of the depth at a time, through registers to shared memory, where they keep the
+// order that they have in global memory.
+template <bool DEEP> struct Panel {
+    static constexpr int ROWS = DEEP ? TILE : CHUNK, COLUMNS = DEEP ? CHUNK : TILE;
+    static constexpr int PITCH = DEEP ? COLUMNS + QUAD : COLUMNS; // so that neighbouring lines start in other banks
+    static constexpr int FLOATS = ROWS * PITCH;
+    Quad held[LOADS];
+
+    DEVICE int row_of(int load) {
+        return (load * THREADS + threadIdx.x) / (COLUMNS / QUAD);
+    }
+
+    DEVICE int column() {
+        return threadIdx.x % (COLUMNS / QUAD) * QUAD;
+    }
+
+    // What lies outside the factor becomes 0.
+    __device__ __forceinline__ void fetch(const nfi_small_gemm_factor &factor, int depth, int line, int step) {
+        const int rows = DEEP ? factor.lines : depth, first_row = DEEP ? line : step;
+        const int first_column = (DEEP ? step : line) + column(), room = (DEEP ? depth : factor.lines) - first_column;
+#pragma unroll
+        for (int load = 0; load < LOADS; load++) {
+            const int row = first_row + row_of(load), count = row < rows ? room : 0;
+            const f32 *source = factor.data + row * factor.leading + first_column;
+            if (factor.aligned && count >= QUAD) {
+                held[load] = load_vec<QUAD>(source);
+            } else {
+#pragma unroll
+                for (int i = 0; i < QUAD; i++)
+                    held[load].items[i] = i < count ? source[i] : 0;
+            }
+        }
+    }
+
+    __device__ __forceinline__ void stage(f32 *shared) const {
+#pragma unroll
+        for (int load = 0; load < LOADS; load++)
+            store_vec(shared + row_of(load) * PITCH + column(), held[load]);
+    }
+
+    // Line i of the thread at this place in its group. Either way, neighbours read different banks.
+    DEVICE int line_of(int place, int i) {
+        return DEEP ? i * SIDE + place : place * QUAD + i;
+    }
+
+    // values[i][k] is step + k of the thread's line i.
+    DEVICE void read(const f32 *shared, int place, int step, f32 (&values)[QUAD][QUAD]) {
+#pragma unroll
+        for (int row = 0; row < QUAD; row++) {
+            const int at = DEEP ? line_of(place, row) * PITCH + step : (step + row) * PITCH + line_of(place, 0);
+            const Quad quad = load_vec<QUAD>(shared + at);
+#pragma unroll
+            for (int i = 0; i < QUAD; i++)
+                (DEEP ? values[row][i] : values[i][row]) = quad.items[i];
+        }
+    }
+};
+
+using PanelA = Panel<A_DEEP>;
+using PanelB = Panel<B_DEEP>;
+
+DEVICE void add_products(f32 (&sums)[QUAD][QUAD], const f32 (&a)[QUAD][QUAD], const f32 (&b)[QUAD][QUAD]) {
+#pragma unroll
+    for (int k = 0; k < QUAD; k++)
+#pragma unroll
+        for (int i = 0; i < QUAD; i++)
+#pragma unroll
+            for (int j = 0; j < QUAD; j++)
+                sums[i][j] += a[i][k] * b[j][k];
+}
+
+constexpr int GROUP_PITCH = TILE * TILE + QUAD; // of the groups' sums
+
+DEVICE void write_tile(const nfi_small_gemm_params &params, const f32 *sums, int first_row, int first_column) {
+    const int column = first_column + threadIdx.x % TILE;
+    if (column >= params.b.lines)
+        return;
+    const f32 bias = params.bias ? params.bias[column] : 0;
+#pragma unroll
+    for (int pass = 0; pass < TILE * TILE / THREADS; pass++) {
+        const int at = pass * THREADS + threadIdx.x, row = first_row + at / TILE;
+        f32 sum = 0;
+#pragma unroll
+        for (int group = 0; group < GROUPS; group++)
+            sum += sums[group * GROUP_PITCH + at];
+        f32 *out = params.out + row * params.out_leading + column;
+        if (row < params.a.lines)
+            *out = sum + bias + (params.accumulate ? *out : 0);
+    }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 2) small_gemm(const nfi_small_gemm_params params) {
+    static_assert(GROUPS * GROUP_PITCH <= PanelA::FLOATS + PanelB::FLOATS, "the sums take the panels' place");
+    __shared__ __align__(16) f32 shared[PanelA::FLOATS + PanelB::FLOATS];
+    const int tiles_across = (params.b.lines + TILE - 1) / TILE;
+    const int first_row = blockIdx.x / tiles_across * TILE, first_column = blockIdx.x % tiles_across * TILE;
+    const int group = threadIdx.x / (SIDE * SIDE), down = threadIdx.x / SIDE % SIDE, across = threadIdx.x % SIDE;
+
+    follow_previous_kernel();
+    PanelA a;
+    PanelB b;
+    a.fetch(params.a, params.depth, first_row, 0);
+    b.fetch(params.b, params.depth, first_column, 0);
+    f32 sums[QUAD][QUAD] = {};
+    for (int first = 0; first < params.depth; first += CHUNK) {
+        a.stage(shared);
+        b.stage(shared + PanelA::FLOATS);
+        __syncthreads();
+        if (first + CHUNK < params.depth) {
+            a.fetch(params.a, params.depth, first_row, first + CHUNK);
+            b.fetch(params.b, params.depth, first_column, first + CHUNK);
+        }
+        const int steps = min(params.depth - first, CHUNK);
+#pragma unroll 2
+        for (int step = group * QUAD; step < steps; step += GROUPS * QUAD) {
+            f32 a_values[QUAD][QUAD], b_values[QUAD][QUAD];
+            PanelA::read(shared, down, step, a_values);
+            PanelB::read(shared + PanelA::FLOATS, across, step, b_values);
+            add_products(sums, a_values, b_values);
+        }
+        __syncthreads();
+    }
+
+#pragma unroll
+    for (int i = 0; i < QUAD; i++)
+#pragma unroll
+        for (int j = 0; j < QUAD; j++)
+            shared[group * GROUP_PITCH + PanelA::line_of(down, i) * TILE + PanelB::line_of(across, j)] = sums[i][j];
+    __syncthreads();
+    write_tile(params, shared, first_row, first_column);
+}
