@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times our kernels and PyTorch's fastest paths in turn, and prints the ratios.
+"""Times our kernels and models and PyTorch's fastest paths in turn, and prints the ratios.
 
 Exits with 1 if one of our rows failed or gave a wrong result. A missed target or a failed peer is only reported.
 """
@@ -17,7 +17,7 @@ from pathlib import Path
 from comparison import chart, report
 from comparison.results import OURS, OURS_MMA, PEERS, Results
 from comparison.server import Server, ServerError
-from comparison.works import COPY, CPU_WORKS, OPS_WORKS, SWEEP_WORKS, Work
+from comparison.works import COPY, CPU_WORKS, MODEL_WORKS, OPS_WORKS, SWEEP_WORKS, Work
 
 DEFAULT_PROGRAM = Path(__file__).resolve().parents[1] / "build/benchmarks/bench_kernels"
 SIDES = [*PEERS, "mma"]
@@ -29,14 +29,18 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument_group("rows (the reference list unless another is named)").add_argument
     add("--sweep", action="store_true", help="other sizes, to find cliffs")
     add("--ops", action="store_true", help="pointwise ops and reductions in many layouts, against eager")
-    add("--all", action="store_true", help="the reference list and the sweep")
+    add("--models", action="store_true", help="steps of whole models")
+    add("--all", action="store_true", help="the reference list, the sweep and the models")
     add("--cpu", action="store_true", help="our CPU backend against PyTorch's")
-    add("--work", action="append", metavar="NAME", help="any name that bench_kernels takes; may be repeated")
+    add("--work", action="append", metavar="NAME", help="any name of either program; may be repeated")
     add("--only", default="", metavar="REGEX", help="keep the rows whose names match")
     add = parser.add_argument_group("measuring").add_argument
     add("--peers", metavar="LIST", help=f"some of: {', '.join(SIDES)} (our mma.sync attention); a name's start will do")
     add("--rounds", type=int, metavar="N", help="turns that each side takes at a row (5, or 2 with --ops)")
-    add("--bench", type=Path, default=DEFAULT_PROGRAM, metavar="FILE", help="bench_kernels, if not under build/")
+    add("--cold", action="store_true", help="also time torch.compile's first step of GPT-2 from an empty cache")
+    add("--warm-only", action="store_true", help="fill both sides' caches and stop; others may use the GPU meanwhile")
+    add("--warmed", action="store_true", help="skip the filling, after --warm-only")
+    add("--bench", type=Path, default=DEFAULT_PROGRAM, metavar="FILE", help="bench_kernels, beside bench_models")
     add("--from", type=Path, dest="source", metavar="FILE", help="read --json's file instead; needs no GPU or PyTorch")
     add = parser.add_argument_group("output").add_argument
     add("--json", type=Path, metavar="FILE", help="save the results, after every row")
@@ -66,11 +70,14 @@ def chosen_rows(arguments: argparse.Namespace) -> dict[str, str]:
         rows = dict.fromkeys(arguments.work or (OPS_WORKS if arguments.ops else CPU_WORKS), "cpu")
     elif arguments.ops:
         rows = dict.fromkeys(arguments.work or OPS_WORKS, "ops")
-    elif arguments.work or arguments.sweep:
-        rows = dict.fromkeys(arguments.work or SWEEP_WORKS, "sweep")
+    elif arguments.work or arguments.sweep or arguments.models:
+        names = arguments.work or (MODEL_WORKS if arguments.models else SWEEP_WORKS)
+        rows = {name: "models" if Work(name).is_model else "sweep" for name in names}
     else:
         reference = subprocess.check_output([arguments.bench, "--list"], text=True).splitlines()
-        rows = dict.fromkeys(reference, "reference") | dict.fromkeys(SWEEP_WORKS if arguments.all else [], "sweep")
+        rows = dict.fromkeys(reference, "reference")
+        if arguments.all:
+            rows |= dict.fromkeys(SWEEP_WORKS, "sweep") | dict.fromkeys(MODEL_WORKS, "models")
     rows = {name: suite for name, suite in rows.items() if re.search(arguments.only, name)}
     if not rows:
         raise ValueError(f"no row matches {arguments.only!r}")
@@ -99,12 +106,16 @@ def measure(arguments: argparse.Namespace) -> Results:
         from comparison.session import Session  # imports PyTorch
 
     progress = sys.stderr if arguments.markdown else sys.stdout
-    session = Session(arguments.bench, "cpu" if arguments.cpu else "cuda", wanted, arguments.rounds)
+    session = Session(arguments.bench, "cpu" if arguments.cpu else "cuda", wanted, arguments.rounds, arguments.cold)
     with contextlib.closing(session):
         session.ours.start()
-        session.warm_up(list(rows))
+        if not arguments.warmed:
+            session.warm_up(list(rows))
         warm_up_s = time.monotonic() - began
         results = Results(session.ours.device_name, session.torch_version)
+        if arguments.warm_only:
+            print(f"took {warm_up_s:.0f} s to fill the caches", file=progress)
+            return results
         print(report.text_heading(results), file=progress, flush=True)
         for name, suite in rows.items():
             results.rows.append(session.measure(name, suite))
@@ -130,6 +141,8 @@ def main() -> int:
     arguments = parse_arguments()
     try:
         results = recall(arguments) if arguments.source else measure(arguments)
+        if arguments.warm_only:
+            return 0
         print(report.markdown(results) if arguments.markdown else report.text_summary(results))
         if arguments.chart:
             arguments.chart.write_text(chart.svg(results))

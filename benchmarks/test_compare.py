@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 from comparison import report
 from comparison.results import Results, Row
 from comparison.server import Server, ServerError
-from comparison.works import COPY
+from comparison.works import COPY, GPT2, UNPADDED
 
 RESULTS = Results(
     "A <card>",
@@ -23,6 +23,13 @@ RESULTS = Results(
         Row("linear+gelu 9x9x9", "reference", errors={"ours": "wrong result"}),
         Row("attention fwd 1x1x8x8", "reference", {"ours": 1.0, "cudnn": 4.0, "flash-2": 6.0, "ours mma": 2.0}),
         Row("attention fwd 1x1x9x8", "reference", {"ours": 4.0, "cudnn": 2.0, "flash-2": 6.0, "ours mma": 2.0}),
+        Row(
+            GPT2,
+            "models",
+            {"ours": 30.0, "eager": 50.0, "compile": 36.0},
+            figures={"ours": {"peak_gib": 10, "first_step_s": 1}, "compile": {"peak_gib": 9, "first_step_s": 7}},
+        ),
+        Row(GPT2 + UNPADDED, "models", {"ours": 30.6, "ours, vocab 50304": 30.0}),
     ],
 )
 
@@ -34,6 +41,15 @@ class ReportTest(unittest.TestCase):
         self.assertEqual(summary["Linear+GELU forward, tanh"], ["1.50x", "1.50x", "", "mean 1.03x: incomplete"])
         self.assertEqual(summary["Attention forward"], ["1.41x", "0.50x", "", "mean 1.08x, each 1.00x: missed"])
         self.assertEqual(summary["mma.sync against flash-2, forward"], ["3.00x", "3.00x", "", "mean 0.85x: met"])
+
+    def test_models(self):
+        self.assertIn(["GPT-2 124M step", "1", "1.20x", "1.20x", "", "each 1.15x: met"], report.summary_cells(RESULTS))
+        expected = [
+            ["10.00", "9.00", "at most 9: missed"],
+            ["1.00", "7.00", "at most 1.5: met"],
+            ["1.02", "", "at most 1.03: met"],
+        ]
+        self.assertEqual([cells[1:] for cells in report.gpt2_cells(RESULTS)], expected)
 
     def test_saved_results_give_tables_and_a_chart(self):
         with tempfile.TemporaryDirectory() as folder:
@@ -57,6 +73,13 @@ class ServerTest(unittest.TestCase):
         measured = server.measure("layernorm fwd+bwd 16x32", burst=3)
         self.assertEqual((measured.burst, measured.bytes), (3, 16 * 32 * 4 * 5))
         self.assertGreater(measured.ms, 0)
+
+    def test_a_model_reports_figures(self):
+        server = Server(Path(os.environ["NF_BENCH_KERNELS"]).with_name("bench_models"), "cpu", {})
+        self.addCleanup(server.close)
+        figures = server.measure("step mlp 4-8x2-4 batch 3 f32").figures
+        self.assertLess(figures["loss"], figures["first_loss"])
+        self.assertGreater(figures["peak_gib"], 0)
 
 
 if __name__ == "__main__":

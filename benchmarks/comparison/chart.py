@@ -12,9 +12,9 @@ AHEAD, BEHIND, INK, FAINT = "#1f7a5c", "#c2703d", "#1f2328", "#656d76"
 
 
 def charted_rows(results: Results) -> list[tuple[Row, float]]:
-    """The kernels of the reference list, or of whatever was run in its place."""
+    """The kernels of the reference list and the models, or whatever was run in their place."""
     kernels = [row for row in results.rows if Work(row.work).kind not in ("copy", "matmul", "eager")]
-    rows = [row for row in kernels if row.suite == "reference"] or kernels
+    rows = [row for row in kernels if row.suite in ("reference", "models")] or kernels
     return [(row, row.ratio) for row in rows if row.ratio]
 
 

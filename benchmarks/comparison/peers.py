@@ -10,6 +10,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from .generic import generic_call
 from .results import FLASH, LINEAR_ALONE
+from .steps import make_step, step_peers
 from .works import Work
 
 Call = Callable[[], object]
@@ -26,6 +27,8 @@ class Problem:
 
 
 def peers_of(work: Work, device: str) -> list[str]:
+    if work.is_model and device != "cpu":
+        return step_peers(work)
     if device == "cpu" or work.generic or work.kind in ("copy", "matmul", "eager"):
         return ["eager"]
     if work.kind == "attention":
@@ -97,7 +100,9 @@ def problem_of(work: Work, peer: str, dtype: torch.dtype) -> Problem:
 
 
 def make_call(work: Work, peer: str, device: str) -> Call:
-    """One run of the work, on inputs like those of bench_kernels."""
+    """One run of the work, on inputs like those of our side."""
+    if work.is_model:
+        return make_step(work, peer.startswith("compile"), device)
     if work.generic:
         return generic_call(work, device)
     dtype = torch.float32 if device == "cpu" or work.kind == "eager" else torch.bfloat16

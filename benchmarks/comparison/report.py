@@ -5,10 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import geometric_mean
 
-from .results import FLASH, OURS, OURS_MMA, Results, Row
+from .results import COLD_FIRST_STEP, FIRST_STEP, FLASH, OURS, OURS_MMA, OURS_PADDED, PEAK, Results, Row
+from .works import GPT2, UNPADDED
 
+SUITE_TITLES = {"cpu": "CPU", "models": "Model"}
 ROW_COLUMNS = {"work": -42, "ours ms": 9, "rate": 14, "of copy": 7, "fastest peer": -14, "peer ms": 9, "ratio": 6}
 SUMMARY_COLUMNS = {"rows": -38, "count": 5, "mean ratio": 10, "least ratio": 11, "least of copy": 13, "target": -1}
+GPT2_COLUMNS = {"GPT-2 124M": -38, "ours": 8, "torch.compile": 13, "target": -1}
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,12 @@ GROUPS = (
     Group("mma.sync against flash-2, forward", r"attention fwd ", mean_ratio=0.85, forced_mma=True),
     Group("mma.sync against flash-2, both passes", r"attention fwd\+bwd ", mean_ratio=0.85, forced_mma=True),
     Group("Sweep", r"", suite="sweep", least_ratio=0.8),
+    Group("MLP step", r"step mlp ", suite="models", least_ratio=1.2),
+    Group("LeNet step", r"step lenet ", suite="models", least_ratio=1.0),
+    Group("ResNet-18 step", r"step resnet18 ", suite="models", least_ratio=1.0),
+    Group("LSTM step", r"step lstm ", suite="models", least_ratio=1.0),
+    Group("GPT-2 124M step", rf"{GPT2}$", suite="models", least_ratio=1.15),
+    Group("GPT-2 124M decoding", r"decode ", suite="models", least_ratio=2.0),
     Group("Pointwise ops", r"pointwise ", suite="ops", least_ratio=1 / 1.1),
     Group("Reductions", r"reduce ", suite="ops", least_ratio=1 / 1.1),
     Group("CPU", r"", suite="cpu", least_ratio=0.5),
@@ -97,6 +106,29 @@ def summary_cells(results: Results) -> list[list[str]]:
     return table
 
 
+def gpt2_cells(results: Results) -> list[list[str]]:
+    """What is asked of GPT-2's step beside its speed."""
+    rows = {row.work: row for row in results.rows}
+    figures = rows[GPT2].figures if GPT2 in rows else {}
+    ours, peer = figures.get(OURS, {}), figures.get("compile", {})
+    share = rows[GPT2 + UNPADDED].speed_up(OURS_PADDED, OURS) if GPT2 + UNPADDED in rows else None
+    lines = (
+        ("Peak memory, GiB", ours.get(PEAK), peer.get(PEAK), peer.get(PEAK)),
+        ("First step from an empty cache, s", ours.get(COLD_FIRST_STEP), peer.get(COLD_FIRST_STEP), 8),
+        ("First step from a warm cache, s", ours.get(FIRST_STEP), peer.get(FIRST_STEP), 1.5),
+        ("Time at 50257 tokens over 50304", share, None, 1.03),
+    )
+    return [
+        [what, f"{value:.2f}", cell(rival, "{:.2f}"), bound_verdict(value, most) if most else ""]
+        for what, value, rival, most in lines
+        if value is not None
+    ]
+
+
+def bound_verdict(value: float, most: float) -> str:
+    return f"at most {most:.3g}: {'met' if value <= most else 'missed'}"
+
+
 def aligned(columns: dict[str, int], cells: Sequence[str]) -> str:
     """A negative width aligns left."""
     pairs = zip(cells, columns.values(), strict=True)
@@ -117,9 +149,14 @@ def text_row(results: Results, row: Row) -> str:
     return "\n".join([line, *(f"    {name} FAILED: {error}" for name, error in row.errors.items())])
 
 
+def summaries(results: Results) -> list[tuple[dict[str, int], list[list[str]]]]:
+    gpt2 = gpt2_cells(results)
+    return [(SUMMARY_COLUMNS, summary_cells(results)), *([(GPT2_COLUMNS, gpt2)] if gpt2 else [])]
+
+
 def text_summary(results: Results) -> str:
-    lines = [aligned(SUMMARY_COLUMNS, cells) for cells in [list(SUMMARY_COLUMNS), *summary_cells(results)]]
-    return "\n" + "\n".join(lines)
+    tables = [[aligned(columns, cells) for cells in [list(columns), *table]] for columns, table in summaries(results)]
+    return "\n" + "\n\n".join("\n".join(lines) for lines in tables)
 
 
 def markdown_table(columns: dict[str, int], table: list[list[str]]) -> str:
@@ -128,8 +165,8 @@ def markdown_table(columns: dict[str, int], table: list[list[str]]) -> str:
 
 
 def markdown(results: Results) -> str:
-    parts = [f"{title(results)}. Means are geometric.", markdown_table(SUMMARY_COLUMNS, summary_cells(results))]
+    parts = [f"{title(results)}. Means are geometric.", *(markdown_table(*table) for table in summaries(results))]
     for suite in dict.fromkeys(row.suite for row in results.rows):
         table = [row_cells(results, row) for row in results.rows if row.suite == suite]
-        parts += [f"### {'CPU' if suite == 'cpu' else suite.capitalize()} rows", markdown_table(ROW_COLUMNS, table)]
+        parts += [f"### {SUITE_TITLES.get(suite, suite.capitalize())} rows", markdown_table(ROW_COLUMNS, table)]
     return "\n\n".join(parts)

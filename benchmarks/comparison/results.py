@@ -8,23 +8,27 @@ from .works import COPY
 
 OURS = "ours"
 OURS_MMA = "ours mma"
+OURS_PADDED = "ours, vocab 50304"
 FLASH = "flash-2"
+GRAPH, COMPILE_GRAPH = "cuda graph", "compile+graph"
 LINEAR_ALONE = "linear alone"  # shows what the activation costs, and is no rival
-PEERS = ("eager", "compile", "cudnn", FLASH, "cublasLt fused", LINEAR_ALONE)
+PEERS = ("eager", "compile", "cudnn", FLASH, "cublasLt fused", LINEAR_ALONE, GRAPH, COMPILE_GRAPH)
+PEAK, FIRST_STEP, COLD_FIRST_STEP = "peak_gib", "first_step_s", "cold_first_step_s"
 
 
 @dataclass
 class Row:
     work: str
-    suite: str  # reference, sweep, ops or cpu
+    suite: str  # reference, sweep, models, ops or cpu
     ms: dict[str, float] = field(default_factory=dict)
     errors: dict[str, str] = field(default_factory=dict)
     bytes: float = 0
     flops: float = 0
+    figures: dict[str, dict[str, float]] = field(default_factory=dict)  # by side, then by name
 
     @property
     def fastest_peer(self) -> str | None:
-        rivals = [name for name in self.ms if name not in (OURS, OURS_MMA, LINEAR_ALONE)]
+        rivals = [name for name in self.ms if name not in (OURS, OURS_MMA, OURS_PADDED, LINEAR_ALONE)]
         return min(rivals, key=lambda name: self.ms[name], default=None)
 
     @property

@@ -1,4 +1,4 @@
-"""Our side of the comparison: a `bench_kernels --serve` process."""
+"""Our side of the comparison: bench_kernels or bench_models, run with `--serve`."""
 
 import contextlib
 import copy
@@ -27,6 +27,7 @@ class Measurement:
     blockers: int
     bytes: float
     flops: float
+    figures: dict[str, float]  # whatever else the work reports
 
 
 class Server:
@@ -48,7 +49,8 @@ class Server:
     def measure(self, name: str, burst: int = 0) -> Measurement:
         answer = self._ask(self.start(), f"{name}\t{burst}\n" if burst else f"{name}\n")
         del answer["work"]
-        return Measurement(**answer)
+        usual = {key: answer.pop(key) for key in ("ms", "burst", "bursts", "blockers", "bytes", "flops")}
+        return Measurement(**usual, figures=answer)
 
     def compile_kernels(self, names: list[str]) -> None:
         """Runs the works in a process of their own, to fill the kernel cache. Failures show when they are timed."""
@@ -67,13 +69,13 @@ class Server:
 
     def _ask(self, process: subprocess.Popen[bytes], request: str) -> dict[str, Any]:
         assert process.stdin and process.stdout
-        answer: dict[str, Any] = {"error": f"bench_kernels gave no answer in {ANSWER_TIMEOUT_S} s"}
+        answer: dict[str, Any] = {"error": f"{self._command[0]} gave no answer in {ANSWER_TIMEOUT_S} s"}
         try:
             process.stdin.write(request.encode())
             if select.select([process.stdout], [], [], ANSWER_TIMEOUT_S)[0]:
                 answer = json.loads(process.stdout.readline())
         except (OSError, ValueError):
-            answer = {"error": "bench_kernels stopped"}
+            answer = {"error": f"{self._command[0]} stopped"}
         if "error" in answer:
             self.close()
             raise ServerError(answer["error"])

@@ -2,6 +2,7 @@
 rounds in which every side runs bursts of the same number of calls."""
 
 import contextlib
+import gc
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -11,11 +12,12 @@ from statistics import median
 
 import torch
 
-from . import warm
+from . import cold, warm
 from .peers import Call, make_call, peers_of
-from .results import FLASH, OURS, OURS_MMA, Row
+from .results import COMPILE_GRAPH, FLASH, GRAPH, OURS, OURS_MMA, OURS_PADDED, Row
 from .server import Measurement, Server
-from .works import Work
+from .steps import started_step
+from .works import GPT2, UNPADDED, Work
 
 Timer = Callable[[], float]
 BLOCKER_FLOATS = 2**26
@@ -76,12 +78,15 @@ def noting_failure(row: Row, name: str) -> Iterator[None]:
 
 
 class Session:
-    def __init__(self, program: Path, device: str, wanted: list[str], rounds: int) -> None:
-        self.device, self.wanted, self.rounds = device, wanted, rounds
+    def __init__(self, program: Path, device: str, wanted: list[str], rounds: int, cold_peer: bool) -> None:
+        self.device, self.wanted, self.rounds, self.cold_peer = device, wanted, rounds, cold_peer
+        warm.configure_compiler()
         self.torch_version = str(torch.__version__)
         # The rows are about our own kernels, so the library may not hand linear+GELU to cuBLASLt.
         self.ours = Server(program, device, {"NF_VENDOR_EPILOGUE": "0"})
         self.mma = Server(program, device, {"NF_KERNELS": "mma"})
+        self.models_program = program.with_name("bench_models")
+        self.models, self.padded = (Server(self.models_program, device, {}) for _ in range(2))
         self.blocker: Call | None = None
         if device != "cpu":
             if not torch.cuda.is_available():
@@ -89,21 +94,25 @@ class Session:
             self.blocker = partial(torch.Tensor.copy_, *torch.rand(2, BLOCKER_FLOATS, device=device))
 
     def close(self) -> None:
-        self.ours.close()
-        self.mma.close()
+        for server in (self.ours, self.mma, self.models, self.padded):
+            server.close()
+
+    def server(self, work: Work) -> Server:
+        return self.models if work.is_model else self.ours
 
     def peers(self, work: Work) -> list[str]:
         return [peer for peer in peers_of(work, self.device) if peer in self.wanted]
 
     def warm_up(self, names: list[str]) -> None:
         """While other processes compile both sides' kernels, this one loads the compiler and builds cuDNN's plans."""
-        compiled = [name for name in names if "compile" in self.peers(Work(name))]
+        compiled = [name for name in names if {"compile", COMPILE_GRAPH} & set(self.peers(Work(name)))]
         if not compiled:
             return
         with warm.compiling(compiled, self.device), ThreadPoolExecutor() as pool:
+            kernels = [name for name in names if not Work(name).is_model]
             for first in range(WARM_UP_SERVERS):
-                pool.submit(self.ours.compile_kernels, names[first::WARM_UP_SERVERS])
-            warm.configure_compiler()
+                pool.submit(self.ours.compile_kernels, kernels[first::WARM_UP_SERVERS])
+            pool.submit(self.models.compile_kernels, [name for name in names if name not in kernels])
             chores = [(Work(name), "cudnn") for name in names if "cudnn" in self.peers(Work(name))]
             for work, peer in [(Work("gelu tanh 8x8"), "compile"), *chores]:
                 with contextlib.suppress(Exception):
@@ -117,11 +126,32 @@ class Session:
         burst = partial(repeat, call, plan.burst)
         return partial(cpu_ms, burst, plan) if self.blocker is None else partial(gpu_ms, burst, self.blocker, plan)
 
+    def step_timers(self, row: Row, plan: Measurement, blocker: Call) -> dict[str, Timer]:
+        """A step and its replay share a model. As on our side, each step is a launch of its own."""
+        work, steps = Work(row.work), {}
+        timers: dict[str, Timer] = {}
+        for peer in self.peers(work):
+            with noting_failure(row, peer):
+                compiled = peer.startswith("compile")
+                if compiled not in steps:
+                    steps[compiled] = started_step(work, compiled)
+                call, row.figures[peer] = steps[compiled]
+                if peer in (GRAPH, COMPILE_GRAPH):
+                    call = graphed(call, 1)
+                timers[peer] = partial(gpu_ms, partial(repeat, call, plan.burst), blocker, plan)
+        if work.unpadded:
+            timers[OURS_PADDED] = lambda: self.padded.measure(row.work.removesuffix(UNPADDED), plan.burst).ms
+        return timers
+
     def timers(self, row: Row) -> dict[str, Timer]:
         work = Work(row.work)
-        plan = self.ours.measure(row.work)
+        plan = self.server(work).measure(row.work)
         row.bytes, row.flops = plan.bytes, plan.flops
-        timers: dict[str, Timer] = {OURS: lambda: self.ours.measure(row.work, plan.burst).ms}
+        timers: dict[str, Timer] = {OURS: lambda: self.server(work).measure(row.work, plan.burst).ms}
+        if plan.figures:
+            row.figures[OURS] = plan.figures
+        if work.is_model and self.blocker is not None:
+            return timers | self.step_timers(row, plan, self.blocker)
         for peer in self.peers(work):
             with noting_failure(row, peer):
                 timers[peer] = self.peer_timer(work, peer, plan)
@@ -130,6 +160,9 @@ class Session:
         return timers
 
     def measure(self, name: str, suite: str) -> Row:
+        if suite == "models":
+            gc.collect()
+            torch.cuda.empty_cache()  # our side is another process
         row = Row(name, suite)
         timers: dict[str, Timer] = {}
         with noting_failure(row, OURS):
@@ -142,4 +175,13 @@ class Session:
                     with noting_failure(row, side):
                         times[side].append(timers[side]())
         row.ms = {side: median(values) for side, values in times.items() if side not in row.errors}
+        if name == GPT2 and OURS in row.ms and self.blocker is not None:
+            self.add_first_steps(row)
         return row
+
+    def add_first_steps(self, row: Row) -> None:
+        with noting_failure(row, OURS):
+            row.figures[OURS] |= cold.our_first_steps(self.models_program, row.work)
+        if self.cold_peer and "compile" in row.figures:
+            with noting_failure(row, "compile"):
+                row.figures["compile"] |= cold.compiled_first_step(row.work)

@@ -5,6 +5,19 @@ from dataclasses import dataclass
 
 COPY = "copy 256 MiB"
 
+GPT2 = "step gpt2-124m 16x1024 bf16"
+UNPADDED = " vocab 50257"
+
+MODEL_WORKS = [
+    "step mlp 4-500x3-4 batch 64 f32",
+    "step lenet batch 256 f32",
+    "step resnet18 batch 256 bf16",
+    "step lstm 2x512 batch 64x256 half",
+    GPT2,
+    GPT2 + UNPADDED,
+    "decode gpt2-124m batch 1, per token",
+]
+
 CPU_WORKS = [
     "gelu tanh 32768x4096",
     "layernorm fwd 32768x4096",
@@ -87,7 +100,7 @@ OPS_WORKS = [
 
 @dataclass(frozen=True)
 class Work:
-    """A name that bench_kernels accepts, taken apart."""
+    """A name that bench_kernels or bench_models accepts, taken apart."""
 
     name: str
 
@@ -103,6 +116,23 @@ class Work:
     def sizes(self) -> list[int]:
         shape = next(word for word in self.name.split() if word[0].isdigit())
         return [int(size) for size in re.findall(r"\d+", shape.removesuffix("^3"))]
+
+    @property
+    def is_model(self) -> bool:
+        return self.kind in ("step", "decode")
+
+    @property
+    def model(self) -> str:
+        return self.name.split()[1]
+
+    @property
+    def model_sizes(self) -> list[int]:
+        words = [word for word in self.name.split() if word[0].isdigit()]
+        return [int(size) for size in re.findall(r"\d+", " ".join(words))]
+
+    @property
+    def unpadded(self) -> bool:
+        return self.model == "gpt2-124m" and self.name.endswith(UNPADDED)
 
     @property
     def backward(self) -> bool:
