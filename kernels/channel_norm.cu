@@ -106,6 +106,7 @@ DEVICE void leave_partials(const Params &params, const Walk<true> &walk, Partial
 // A thread sums about the first value that it sees, which is near enough to the mean of its own few values.
 extern "C" __global__ void __launch_bounds__(THREADS, 2) channel_moments(const Params params) {
     Walk<true> walk(params);
+    follow_previous_kernel();
     T pivot[VEC] = {}, sums[WIDTH] = {}, squares[WIDTH] = {}, count = 0;
     if (walk.more())
         load_values<X>(params.x, walk.offset(), pivot);
@@ -139,6 +140,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) channel_moments(const P
 #ifdef ENTRY_channel_normalise
 extern "C" __global__ void __launch_bounds__(THREADS, 2) channel_normalise(const Params params) {
     Walk<false> walk(params);
+    follow_previous_kernel();
     const Affine affine(params, walk.column);
     while (walk.more()) {
         i64 offsets[UNROLL];
@@ -166,6 +168,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) channel_normalise(const
 // With a GATE, it also stores what passed, so that the next pass need not read both dy and y.
 extern "C" __global__ void __launch_bounds__(THREADS, 2) channel_gradient_sums(const Params params) {
     Walk<true> walk(params);
+    follow_previous_kernel();
     const Affine affine(params, walk.column);
     GradientSums sums[WIDTH] = {};
     while (walk.more()) {
@@ -197,6 +200,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) channel_gradient_sums(c
 #ifdef ENTRY_channel_differentiate
 extern "C" __global__ void __launch_bounds__(THREADS, 2) channel_differentiate(const Params params) {
     Walk<false> walk(params);
+    follow_previous_kernel();
     const Affine affine(params, walk.column);
     const Coefficients constant(params, params.slopes, 0, walk.column), slope(params, params.slopes, 1, walk.column);
     while (walk.more()) {

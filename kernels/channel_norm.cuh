@@ -2,6 +2,7 @@
 #pragma once
 #include "channel_norm_params.h"
 #include "operand.cuh"
+#include "overlap.cuh"
 
 using T = wide<X>;
 using Params = nfi_channel_norm_params;

@@ -17,6 +17,7 @@ DEVICE void move_running(const Params &params, int which, T target) {
 
 // A block for each group of each set.
 extern "C" __global__ void __launch_bounds__(THREADS) channel_statistics(const Params params) {
+    follow_previous_kernel();
     const i64 first = blockIdx.x * params.group;
     T mean, variance;
     if (params.eval) {
@@ -51,6 +52,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) channel_statistics(const P
 // A block for each group of each set, which finds the terms of dx; then one for each channel, which sums the gradients
 // of its weight and bias over the sets.
 extern "C" __global__ void __launch_bounds__(THREADS) channel_slopes(const Params params) {
+    follow_previous_kernel();
     const i64 groups = params.sets * params.channels / params.group;
     const bool for_dx = blockIdx.x < groups;
     const i64 first = for_dx ? blockIdx.x * params.group : blockIdx.x - groups;

@@ -97,6 +97,23 @@ template <class T> DEVICE void mma_16x8x16(f32 (&sums)[4], const u32 (&a)[4], u3
 #endif
 }
 
+#if __CUDA_ARCH__ >= 800
+// The tensor cores would cut the digits off.
+DEVICE u32 round_to_tf32(f32 value) {
+    u32 bits;
+    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+    return bits;
+}
+
+// As mma_16x8x16, with one term in each register instead of two.
+DEVICE void mma_tf32_16x8x8(f32 (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+#endif
+
 DEVICE uint4 load_shared_chunk(u32 address) {
     uint4 chunk;
     asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"

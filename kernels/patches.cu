@@ -3,6 +3,7 @@
 
 #ifdef ENTRY_gather_patches
 extern "C" __global__ void __launch_bounds__(NFI_WINDOW_THREADS) gather_patches(const Params params) {
+    follow_previous_kernel();
     if (global_thread() >= params.items)
         return;
     const INDEX channels = (INDEX)params.lanes / params.groups;
@@ -30,6 +31,7 @@ DEVICE INDEX window_with(const Params &params, int axis, INDEX at, INDEX tap) {
 
 // Each element of x adds up its places in the patches, which are wide, and are those of the same whole images.
 extern "C" __global__ void __launch_bounds__(NFI_WINDOW_THREADS) sum_patches(const Params params) {
+    follow_previous_kernel();
     if (global_thread() >= params.items)
         return;
     const Site site = site_in(params, params.x_size);

@@ -64,6 +64,7 @@ DEVICE T divisor_of(const Params &params, INDEX p, INDEX q) {
 // loads of a window are in flight at once.
 #ifdef ENTRY_pool_forward
 extern "C" __global__ void __launch_bounds__(NFI_WINDOW_THREADS) pool_forward(const Params params) {
+    follow_previous_kernel();
     if (global_thread() >= params.items)
         return;
     const Site site = site_in(params, params.y_size);
@@ -108,6 +109,7 @@ extern "C" __global__ void __launch_bounds__(NFI_WINDOW_THREADS) pool_forward(co
 
 #ifdef ENTRY_pool_backward
 extern "C" __global__ void __launch_bounds__(NFI_WINDOW_THREADS) pool_backward(const Params params) {
+    follow_previous_kernel();
     if (global_thread() >= params.items)
         return;
     const Site site = site_in(params, params.x_size);

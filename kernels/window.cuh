@@ -1,6 +1,7 @@
 // A thread writes one vector of VEC lanes of DTYPE. INDEX is i32 where every offset and coordinate fits, and else i64.
 #pragma once
 #include "operand.cuh"
+#include "overlap.cuh"
 #include "window_params.h"
 
 using T = wide<DTYPE>;

@@ -2,7 +2,7 @@
 #include "support/images.h"
 
 enum { X, WEIGHT, BIAS };
-enum { LAST = 1, TRANSPOSE = 2, NO_BIAS = 4, AUTOCAST = 8, FILLS_GPU = 16 };
+enum { LAST = 1, TRANSPOSE = 2, NO_BIAS = 4, AUTOCAST = 8, FILLS_GPU = 16, TF32 = 32 };
 
 typedef struct {
     const char *name;
@@ -13,6 +13,7 @@ typedef struct {
 
 static const conv_case table[] = {
     {"plain", {2, 3, 6, 5}, 4, {3, 2}, 0, NFI_FLOATS, {0}},
+    {"plain_eights", {2, 8, 6, 5}, 8, {3, 2}, 0, F16 | BF16, {0}},
     {"plain_last", {2, 8, 6, 5}, 16, {3, 3}, LAST, NFI_FLOATS, {.padding = {1, 1}}},
     {"every_option", {2, 6, 9, 7}, 4, {2, 3}, 0, F32 | F64, {0, 2, {2, 1}, {1, 3}, {3, 2}, {0}}},
     {"every_option_last", {2, 6, 9, 7}, 4, {2, 3}, LAST, BF16 | F64, {0, 2, {3, 2}, {2, 0}, {1, 2}, {0}}},
@@ -27,6 +28,19 @@ static const conv_case table[] = {
     {"digits_autocast", {5, 1, 28, 28}, 16, {5, 5}, LAST | AUTOCAST, BF16, {0}},
     {"stem_last", {3, 3, 30, 30}, 16, {7, 7}, LAST | NO_BIAS, BF16, {.stride = {2, 2}, .padding = {3, 3}}},
     {"deep", {7, 20, 12, 12}, 50, {5, 5}, 0, F32, {0}},
+    {"deep_tf32", {3, 20, 12, 12}, 50, {5, 5}, TF32, F32, {0}},
+    {"digits_tf32", {3, 1, 28, 28}, 20, {5, 5}, TF32, F32, {0}},
+    {"thin_tf32_last", {2, 6, 9, 7}, 12, {3, 2}, LAST | TF32, F32, {.padding = {3, 1}}},
+    {"thin_wide", {2, 5, 7, 19}, 75, {2, 3}, 0, F16, {.stride = {1, 3}, .padding = {0, 2}}},
+    {"thin_line_last", {2, 12, 0, 70}, 3, {0, 4}, LAST, BF16, {.padding = {2}}},
+    {"thin_transposed", {2, 3, 5, 6}, 5, {3, 3}, TRANSPOSE, BF16, {.padding = {1, 0}}},
+    {"stem_full_last",
+     {24, 3, 96, 96},
+     64,
+     {7, 7},
+     LAST | AUTOCAST | FILLS_GPU,
+     BF16,
+     {0, 1, {2, 2}, {3, 3}, {0}, {0}}},
     {"block_last", {16, 64, 28, 28}, 64, {3, 3}, LAST | NO_BIAS | FILLS_GPU, BF16 | F32, {.padding = {1, 1}}},
 };
 
@@ -34,6 +48,7 @@ static nf_tensor *convolve(case_call *call) {
     const conv_case *row = call->settings;
     nf_conv_opts opts = row->opts;
     opts.size = sizeof opts;
+    nf_set_tf32(call->c, row->flags & TF32 ? NF_TF32_CONV : NF_TF32_OFF);
     nf_tensor *x = as_image(call->c, call->in[X], row->flags & LAST);
     if (row->flags & TRANSPOSE)
         return nf_conv_transpose2d(call->c, x, call->in[WEIGHT], call->in[BIAS], &opts);
@@ -53,6 +68,8 @@ static void add_conv(const conv_case *row) {
                     .accuracy = {.forward = !(row->flags & NO_BIAS), .backward = autocast, .condition = 2, .terms = 1},
                     .autocast = autocast,
                     .gpu_only = row->flags & FILLS_GPU};
+    if (row->flags & TF32) /* two factors are rounded to 13 fewer bits, where the model counts some 32 roundings */
+        item.accuracy.condition = 1.5 * (1 << 13) / 32;
     item.in[WEIGHT].wide = autocast;
     if (!(row->flags & NO_BIAS))
         item.in[BIAS] = (case_input){INPUT("bias", row->out), .wide = autocast};

@@ -198,7 +198,11 @@ static void tf32_is_opt_in(void **state) {
     assert_values(c, nf_max(c, nf_matmul(c, a, b), NF_ALL_AXES, 0), 256 + 0x1p-8);
     assert_int_equal(nf_set_tf32(c, 1), 0);
     assert_near(c, nf_max(c, nf_matmul(c, a, b), NF_ALL_AXES, 0), 0x1p-8, 256);
-    assert_int_equal(nf_set_tf32(c, 0), 1);
+    assert_int_equal(nf_set_tf32(c, NF_TF32_CONV), NF_TF32_ALL);
+    assert_int_equal(nf_set_tf32(c, 3), NF_TF32_CONV);
+    assert_int_equal(nf_check(c), NF_ERR_ARGUMENT);
+    nf_clear_error(c);
+    assert_int_equal(nf_set_tf32(c, 0), NF_TF32_CONV);
     assert_values(c, nf_max(c, nf_matmul(c, a, b), NF_ALL_AXES, 0), 256 + 0x1p-8);
 }
 

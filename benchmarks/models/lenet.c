@@ -26,7 +26,7 @@ bool build_lenet(model *m) {
     nf_module_add(c, net, NULL, nf_lambda_new(c, nf_relu));
     nf_module_add(c, net, NULL, nf_linear_new(c, 500, CLASSES, 0));
 
-    nf_set_tf32(c, 1); /* as PyTorch's convolutions do */
+    nf_set_tf32(c, NF_TF32_CONV); /* PyTorch's default */
     m->inputs = nf_normal(c, NF_F32, NF_DIMS(m->sizes[BATCH], 1, PIXELS, PIXELS), 0, 1);
     m->targets = nf_randint(c, NF_I64, NF_DIMS(m->sizes[BATCH]), 0, CLASSES);
     m->loss = model_classify;

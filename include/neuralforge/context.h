@@ -67,8 +67,11 @@ NF_API nf_tensor *nf_take(nf_ctx *c, nf_tensor *t);
 NF_API nf_tensor *nf_retain(nf_tensor *t);
 NF_API void nf_release(nf_tensor *t);
 
-/* Lets f32 matrix products on a GPU round their inputs to TF32. Off at first. Returns the previous value. */
-NF_API int nf_set_tf32(nf_ctx *c, int on);
+/* Which f32 ops on a GPU may round their inputs to TF32: none at first, all matrix products and convolutions, or
+ * convolutions alone, as in PyTorch by default. Derivatives obey the setting that holds during nf_backward. Returns the
+ * previous value. */
+enum { NF_TF32_OFF = 0, NF_TF32_ALL = 1, NF_TF32_CONV = 2 };
+NF_API int nf_set_tf32(nf_ctx *c, int mode);
 
 /* Makes every op give the same bits each time that it runs on one card, at some cost in speed. Derivatives obey the
  * setting that holds during nf_backward. Off at first. Returns the previous value. */

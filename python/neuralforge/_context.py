@@ -5,7 +5,7 @@ import contextvars
 import ctypes
 import threading
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 from . import errors
 from ._dtype import DType
@@ -83,9 +83,12 @@ class Context(Handle):
     def manual_seed(self, seed: int) -> None:
         self._call("nf_seed", seed)
 
-    def set_tf32(self, on: bool) -> bool:
-        """Lets float32 products on a GPU round their inputs to TF32. Returns the previous setting."""
-        return bool(self._call("nf_set_tf32", on))
+    def set_tf32(self, mode: bool | Literal["conv"]) -> bool | Literal["conv"]:
+        """Lets float32 products on a GPU, or convolutions alone, round to TF32. Returns the previous setting."""
+        modes: tuple[bool | Literal["conv"], ...] = (False, True, "conv")
+        if mode not in modes:
+            raise ValueError(f'set_tf32: the mode is {mode!r}; use False, True or "conv"')
+        return modes[int(self._call("nf_set_tf32", modes.index(mode)))]
 
     def set_deterministic(self, on: bool) -> bool:
         """Makes every op repeatable bit for bit. Returns the previous setting."""

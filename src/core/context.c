@@ -117,11 +117,15 @@ nf_status nf_clear_error(nf_ctx *c) {
     return c->queue->device->backend->recover(c->queue, &c->error);
 }
 
-int nf_set_tf32(nf_ctx *c, int on) {
+int nf_set_tf32(nf_ctx *c, int mode) {
     if (!c)
         return 0;
-    const bool previous = c->tf32;
-    c->tf32 = on != 0;
+    const int previous = c->tf32;
+    if (mode >= NF_TF32_OFF && mode <= NF_TF32_CONV)
+        c->tf32 = mode;
+    else
+        nfi_fail(&c->error, NF_ERR_ARGUMENT, "set_tf32: the mode is %d; use NF_TF32_OFF, NF_TF32_ALL or NF_TF32_CONV",
+                 mode);
     return previous;
 }
 

@@ -21,7 +21,8 @@ struct nf_ctx {
     nfi_scope_mark *scopes; /* all but the root */
     size_t scope_count, scope_capacity;
 
-    bool grad_enabled, tf32, deterministic;
+    int tf32;
+    bool grad_enabled, deterministic;
     bool in_backward; /* derivatives meet the mixed dtypes that autocast let through */
     nf_dtype autocast;
 

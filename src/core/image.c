@@ -100,6 +100,20 @@ nf_status nfi_conv_fill(const nfi_call *call, const nfi_view *result) {
     return nfi_call_copy(call, result, &bias);
 }
 
+nf_status nfi_conv_bias_gradient(const nfi_call *call) {
+    const nfi_view *y = call->in[0], *bias = call->out[1];
+    if (!bias)
+        return NF_OK;
+    const nfi_view sums = nfi_view_dense(bias->data, bias->dtype, (int64_t[]){1, y->dims[1], 1, 1}, y->ndim);
+    return call->queue->device->backend->run(&(nfi_call){.op = NFI_OP_SUM,
+                                                         .queue = call->queue,
+                                                         .error = call->error,
+                                                         .in = {y},
+                                                         .out = {&sums},
+                                                         .attrs.reduce = {((1U << y->ndim) - 1) & ~2U, 1},
+                                                         .deterministic = call->deterministic});
+}
+
 nfi_norm_shape nfi_norm_shape_of(const nfi_view *x, const nfi_channel_norm *norm) {
     const int64_t pixels = nfi_image_pixels(x);
     nfi_norm_shape shape = {.sets = 1, .rows = x->dims[0], .channels = x->dims[1], .inner = 1, .group = 1};

@@ -28,6 +28,10 @@ nf_status nfi_image_output(nfi_scratch *scratch, const nfi_view *operand, nf_dty
                            nfi_view *view);
 nf_status nfi_image_deliver(const nfi_call *call, const nfi_view *operand, const nfi_view *view);
 
+static inline bool nfi_is_convolution(nfi_op op) {
+    return op == NFI_OP_CONV || op == NFI_OP_CONV_TRANSPOSE || op == NFI_OP_CONV_WEIGHT_GRAD;
+}
+
 /* The operands of any of the three convolution ops by their roles, each of rank 4. */
 enum { NFI_CONV_X, NFI_CONV_WEIGHT, NFI_CONV_Y, NFI_CONV_OPERANDS };
 typedef struct {
@@ -43,6 +47,9 @@ nf_status nfi_conv_arrange(nfi_scratch *scratch, const nfi_conv_operands *given,
 /* With an empty input there is nothing to add up, and nfi_conv_fill writes the bias or zeros. */
 bool nfi_conv_is_empty(const nfi_call *call);
 nf_status nfi_conv_fill(const nfi_call *call, const nfi_view *result);
+
+/* Writes the bias's gradient, if the call has that output. */
+nf_status nfi_conv_bias_gradient(const nfi_call *call);
 
 /* A dense image of a norm as [sets, rows, channels, inner]. Statistics are taken in each set, over the rows, the inner
  * axis and `group` neighbouring channels. */

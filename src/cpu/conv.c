@@ -94,7 +94,7 @@ static nf_status sum_weight_gradient(nfi_scratch *scratch, conv_job *job, const 
 }
 
 static nf_status convolve(const nfi_call *call, nfi_scratch *scratch) {
-    const nf_dtype wide = nfi_compute_dtype(call->out[0]->dtype);
+    const nf_dtype wide = nfi_compute_dtype(call->in[0]->dtype);
     const nfi_conv_operands given = nfi_conv_operands_of(call);
     nfi_conv_operands dense;
     NFI_TRY(nfi_conv_arrange(scratch, &given, wide, true, &dense));
@@ -115,6 +115,7 @@ static nf_status convolve(const nfi_call *call, nfi_scratch *scratch) {
         NFI_TRY(run_parts(scratch, &job, transposed));
     } else {
         NFI_TRY(sum_weight_gradient(scratch, &job, weight));
+        NFI_TRY(nfi_conv_bias_gradient(call));
     }
     return nfi_image_deliver(call, &given.views[given.result], &dense.views[given.result]);
 }

@@ -63,7 +63,7 @@ static nfi_cuda_kernel pass_kernel(const norm_launch *launch, const char *entry)
 static nf_status run_pass(norm_launch *launch, const nfi_cuda_kernel *kernel, int sums) {
     const nfi_call *call = launch->scratch->call;
     nfi_channel_norm_params *params = &launch->params;
-    nfi_cuda_grid grid = {.threads = NFI_CHANNEL_THREADS};
+    nfi_cuda_grid grid = {.threads = NFI_CHANNEL_THREADS, .starts_early = true};
     int resident = 0;
     NFI_TRY(nfi_cuda_resident(call, kernel, grid, &resident));
     const int64_t vectors = params->rows * (params->inner > 1 ? params->inner / launch->vec : 1);
@@ -93,7 +93,8 @@ static nf_status finish_sums(norm_launch *launch, const char *entry, const nfi_v
     params->weight = nfi_data_of(vectors[0]);
     params->bias = nfi_data_of(vectors[1]);
     const nfi_cuda_grid grid = {.blocks = params->sets * params->channels / params->group + extra,
-                                .threads = NFI_CHANNEL_FINISH_THREADS};
+                                .threads = NFI_CHANNEL_FINISH_THREADS,
+                                .starts_early = true};
     return nfi_cuda_launch(launch->scratch->call, &kernel, grid, params);
 }
 

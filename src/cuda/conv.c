@@ -1,4 +1,6 @@
-/* Convolution: through cuDNN if that takes the call, and otherwise as products of patches, with the channels last. */
+/* Convolution: by our own kernels where they suit, through cuDNN if that takes the call, and otherwise as products of
+ * patches, with the channels last. */
+#include "cuda/conv_thin.h"
 #include "cuda/cudnn.h"
 #include "cuda/families.h"
 #include "cuda/window.h"
@@ -93,7 +95,7 @@ static nf_status run_range(patch_range *range, nfi_scratch *scratch) {
 
 static nf_status multiply_patches(nfi_scratch *scratch, const nfi_conv_operands *given, const char *why) {
     const nfi_call *call = scratch->call;
-    const nf_dtype dtype = call->out[0]->dtype;
+    const nf_dtype dtype = call->in[0]->dtype;
     nfi_conv_operands dense;
     NFI_TRY(nfi_conv_arrange(scratch, given, dtype, true, &dense));
     nfi_view *weight = &dense.views[NFI_CONV_WEIGHT], *y = &dense.views[NFI_CONV_Y];
@@ -126,11 +128,17 @@ static nf_status convolve(const nfi_call *call, nfi_scratch *scratch) {
     if (refusal)
         NFI_TRY(multiply_patches(scratch, &given, refusal));
     if (!call->in[2])
-        return NF_OK;
+        return nfi_conv_bias_gradient(call);
     const nfi_view bias = nfi_per_channel(call->in[2], call->out[0]);
     return add_to(call, call->out[0], &bias);
 }
 
 nf_status nfi_cuda_conv(const nfi_call *call) {
-    return nfi_conv_is_empty(call) ? nfi_conv_fill(call, call->out[0]) : nfi_cuda_with_scratch(call, convolve);
+    if (nfi_conv_is_empty(call))
+        return nfi_conv_fill(call, call->out[0]);
+    return nfi_cuda_with_scratch(call, nfi_cuda_conv_is_thin(call) ? nfi_cuda_conv_thin : convolve);
+}
+
+nf_status nfi_cuda_conv_prepare(const nfi_call *call) {
+    return nfi_conv_is_empty(call) || nfi_cuda_conv_is_thin(call) ? NF_OK : nfi_cudnn_prepare(call);
 }

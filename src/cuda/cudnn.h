@@ -9,8 +9,8 @@
  * to the reason, which has static storage. */
 nf_status nfi_cudnn_convolve(nfi_scratch *scratch, const nfi_conv_operands *given, const char **refusal);
 
-/* Starts cuBLASLt, and makes the queue's handle if cuDNN is in use. The first convolution does that by itself. */
-nf_status nfi_cudnn_start(const nfi_call *call);
+/* Does what a capture would not allow: starts cuBLASLt and cuDNN, and times the engines for this call. */
+nf_status nfi_cudnn_prepare(const nfi_call *call);
 
 /* A handle outlives the streams that it is given, so call this before destroying one. Needs the context current. */
 void nfi_cudnn_forget_stream(const nfi_cuda_queue *queue);

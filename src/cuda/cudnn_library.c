@@ -39,25 +39,17 @@ static nf_status open_parts(int version, const char *shim, nfi_error *error) {
 static nf_status open_shim(const char *path, nfi_error *error) {
 #define SYMBOL(name, member) \
     { "cudnn" name, (void **)&library.member }
-#define PASS(name, member)                                     \
-    SYMBOL("GetConvolution" name "Algorithm_v7", member.rank), \
-        SYMBOL("GetConvolution" name "WorkspaceSize", member.workspace_size), SYMBOL("Convolution" name, member.run)
     const nfi_symbol symbols[] = {
         SYMBOL("GetVersion", version),
         SYMBOL("GetErrorString", describe_status),
         SYMBOL("Create", create),
         SYMBOL("SetStream", set_stream),
-        SYMBOL("CreateTensorDescriptor", create_tensor),
-        SYMBOL("CreateFilterDescriptor", create_filter),
-        SYMBOL("CreateConvolutionDescriptor", create_convolution),
-        SYMBOL("SetTensor4dDescriptor", set_tensor),
-        SYMBOL("SetFilter4dDescriptor", set_filter),
-        SYMBOL("SetConvolution2dDescriptor", set_convolution),
-        SYMBOL("SetConvolutionGroupCount", set_groups),
-        SYMBOL("SetConvolutionMathType", set_math),
-        PASS("Forward", forward),
-        PASS("BackwardData", backward_data),
-        PASS("BackwardFilter", backward_filter),
+        SYMBOL("BackendCreateDescriptor", create_descriptor),
+        SYMBOL("BackendDestroyDescriptor", destroy_descriptor),
+        SYMBOL("BackendSetAttribute", set_attribute),
+        SYMBOL("BackendGetAttribute", get_attribute),
+        SYMBOL("BackendFinalize", finalize),
+        SYMBOL("BackendExecute", execute),
     };
     return nfi_library_open(path, symbols, NFI_COUNT(symbols), error);
 }

@@ -21,6 +21,7 @@ nf_status nfi_cuda_gelu_bias_backward(const nfi_call *call);
 nf_status nfi_cuda_norm(const nfi_call *call);
 nf_status nfi_cuda_norm_backward(const nfi_call *call);
 nf_status nfi_cuda_conv(const nfi_call *call);
+nf_status nfi_cuda_conv_prepare(const nfi_call *call); /* what must be done before the call is captured */
 nf_status nfi_cuda_pool(const nfi_call *call);
 nf_status nfi_cuda_channel_norm(const nfi_call *call);
 nf_status nfi_cuda_channel_norm_backward(const nfi_call *call);

@@ -1,6 +1,7 @@
 /* Turning a list of calls into one CUDA graph. They are captured on a stream of their own, because other threads may
  * free memory or record events on the queue's stream at any time. */
 #include "cuda/cudnn.h"
+#include "cuda/families.h"
 #include "cuda/gemm.h"
 #include "cuda/linear_gelu.h"
 #include "cuda/runtime.h"
@@ -19,8 +20,8 @@ bool nfi_cuda_capturing(const nfi_call *call) {
 /* A vendor library may wait for the device while it starts, which would break the capture. */
 static nf_status start_libraries(const nfi_call *call) {
     const nfi_op op = call->op;
-    if (op == NFI_OP_CONV || op == NFI_OP_CONV_TRANSPOSE || op == NFI_OP_CONV_WEIGHT_GRAD)
-        return nfi_cudnn_start(call);
+    if (nfi_is_convolution(op))
+        return nfi_cuda_conv_prepare(call);
     if (op == NFI_OP_MATMUL || op == NFI_OP_RECURRENCE || op == NFI_OP_RECURRENCE_BACKWARD ||
         (op == NFI_OP_LINEAR_GELU && nfi_cuda_linear_gelu_needs_cublaslt(call)))
         return nfi_cuda_gemm_start(call);

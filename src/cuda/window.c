@@ -41,7 +41,9 @@ nf_status nfi_launch_windows(const nfi_call *call, nfi_cuda_kernel *kernel, nfi_
     nfi_cuda_define(kernel, "VEC", vec);
     nfi_cuda_define_type(kernel, "INDEX",
                          fits_32_bits(&params, &launch, call->attrs.window.adaptive) ? NF_I32 : NF_I64);
-    const nfi_cuda_grid grid = {
-        .blocks = nfi_ceil_div(params.items, NFI_WINDOW_THREADS), .threads = NFI_WINDOW_THREADS, .why = launch.why};
+    const nfi_cuda_grid grid = {.blocks = nfi_ceil_div(params.items, NFI_WINDOW_THREADS),
+                                .threads = NFI_WINDOW_THREADS,
+                                .starts_early = true,
+                                .why = launch.why};
     return nfi_cuda_launch(call, kernel, grid, &params);
 }

@@ -1,6 +1,7 @@
 #include "engine/launch.h"
 
 #include "core/check.h"
+#include "core/image.h"
 #include "engine/capture.h"
 #include "profile/hooks.h"
 
@@ -32,7 +33,7 @@ bool nfi_launch(nf_ctx *c, nfi_call *call) {
         return false;
     call->queue = c->queue;
     call->error = &c->error;
-    call->tf32 = c->tf32;
+    call->tf32 = c->tf32 == NF_TF32_ALL || (c->tf32 == NF_TF32_CONV && nfi_is_convolution(call->op));
     call->deterministic = c->deterministic;
     return !has_work(call) || (c->capture ? nfi_capture_record(c, call) : nfi_run(c, call));
 }

@@ -3,36 +3,49 @@
 
 enum { X, WEIGHT, BIAS };
 
-static nf_tensor *gradient(nf_ctx *c, const nfi_gradients *g, int input, nfi_op op, nf_tensor *first,
-                           nf_tensor *second) {
-    if (!g->wanted[input])
+static nf_tensor *image_gradient(nf_ctx *c, const nfi_gradients *g, nfi_op op) {
+    if (!g->wanted[X])
         return NULL;
-    const nfi_view *shape = g->shape[input];
     const nfi_view layouts[NFI_MAX_OUTPUTS] = {
-        nfi_channels_layout(shape, shape->dtype, input == X && g->attrs->window.channels_last)};
+        nfi_channels_layout(g->shape[X], g->shape[X]->dtype, g->attrs->window.channels_last)};
     return nfi_apply(c, &(nfi_request){.op = op,
-                                       .in = {first, second},
+                                       .in = {g->dout[0], g->in[WEIGHT]},
                                        .attrs = *g->attrs,
                                        .plan = nfi_plan_given,
                                        .extra = layouts,
-                                       .into = {g->into[input]}});
+                                       .into = {g->into[X]}});
 }
 
-static nf_tensor *bias_gradient(nf_ctx *c, const nfi_gradients *g) {
-    const int64_t axes[] = {0, 2, 3};
-    return g->wanted[BIAS] ? nf_sum(c, g->dout[0], axes, g->shape[X]->ndim - 1, 0) : NULL;
+/* Under autocast these go to the parameters' own buffers, in their dtype. The op sums y for the bias on its way,
+ * which is of no use to the transpose. */
+static void parameter_gradients(nf_ctx *c, nfi_gradients *g, bool transposed) {
+    nf_tensor *x = transposed ? g->dout[0] : g->in[X], *y = transposed ? g->in[X] : g->dout[0];
+    if (g->wanted[WEIGHT]) {
+        const nf_dtype dtype = g->into[WEIGHT] ? g->into[WEIGHT]->view.dtype : g->shape[WEIGHT]->dtype;
+        nfi_view layouts[NFI_MAX_OUTPUTS] = {nfi_layout(g->shape[WEIGHT], dtype)};
+        if (g->wanted[BIAS] && !transposed && nf_numel(y) > 0 && nf_numel(x) > 0)
+            layouts[1] = nfi_layout(g->shape[BIAS], dtype);
+        nfi_request request = {.op = NFI_OP_CONV_WEIGHT_GRAD,
+                               .in = {y, x},
+                               .attrs = *g->attrs,
+                               .plan = nfi_plan_given,
+                               .extra = layouts,
+                               .into = {g->into[WEIGHT], g->into[BIAS]}};
+        g->din[WEIGHT] = nfi_apply(c, &request);
+        g->din[BIAS] = request.out[1];
+    }
+    if (g->wanted[BIAS] && !g->din[BIAS])
+        g->din[BIAS] = nf_sum(c, g->dout[0], (int64_t[]){0, 2, 3}, g->shape[X]->ndim - 1, 0);
 }
 
 static void conv_derivative(nf_ctx *c, nfi_gradients *g) {
-    g->din[X] = gradient(c, g, X, NFI_OP_CONV_TRANSPOSE, g->dout[0], g->in[WEIGHT]);
-    g->din[WEIGHT] = gradient(c, g, WEIGHT, NFI_OP_CONV_WEIGHT_GRAD, g->dout[0], g->in[X]);
-    g->din[BIAS] = bias_gradient(c, g);
+    parameter_gradients(c, g, false);
+    g->din[X] = image_gradient(c, g, NFI_OP_CONV_TRANSPOSE);
 }
 
 static void transposed_derivative(nf_ctx *c, nfi_gradients *g) {
-    g->din[X] = gradient(c, g, X, NFI_OP_CONV, g->dout[0], g->in[WEIGHT]);
-    g->din[WEIGHT] = gradient(c, g, WEIGHT, NFI_OP_CONV_WEIGHT_GRAD, g->in[X], g->dout[0]);
-    g->din[BIAS] = bias_gradient(c, g);
+    parameter_gradients(c, g, true);
+    g->din[X] = image_gradient(c, g, NFI_OP_CONV);
 }
 
 /* request->extra is the result's shape. */
