@@ -1,4 +1,4 @@
-/* Differentiable functions with a user's own backward pass, on any device, and a checker of gradients. */
+/* Differentiable functions with a user's own backward pass, activation checkpointing, and a checker of gradients. */
 #ifndef NEURALFORGE_FUNCTION_H
 #define NEURALFORGE_FUNCTION_H
 
@@ -30,6 +30,14 @@ typedef struct {
  * after a failure too, unless it is the struct's size that is wrong. */
 NF_API nf_status nf_apply(nf_ctx *c, const nf_function *function, nf_tensor *const *in, int inputs, nf_tensor **out,
                           int outputs);
+
+/* Activation checkpointing. As nf_apply, but the function has no backward callback and no unsaved tensors: forward runs
+ * in the caller's grad mode, and its ops are differentiated as usual, also for parameters that are not in `in`. They
+ * keep no activations, though. nf_backward runs forward again when it needs them, on the same inputs, with the same
+ * modes and random numbers, and without updating batch norms' statistics. So forward must then do the same ops, and
+ * whatever else it uses must last until `release`. Inside another such function, it is an ordinary call. */
+NF_API nf_status nf_recompute(nf_ctx *c, const nf_function *function, nf_tensor *const *in, int inputs, nf_tensor **out,
+                              int outputs);
 
 /* Zero picks the default, which is for f64 or, if an input or the result is f32, for f32. */
 typedef struct {

@@ -46,6 +46,10 @@ NF_API int nf_module_is_training(const nf_module *module);
  * parameter needs no gradient, so backward does no work for it and optimizers leave it alone. */
 NF_API nf_status nf_module_set_frozen(nf_ctx *c, nf_module *module, const char *path, int frozen);
 
+/* Activation checkpointing, off at first: nf_forward and nf_transformer_forward run the module through nf_recompute, so
+ * that only its input is kept for the backward pass. On a transformer, it is set for each of the blocks. */
+NF_API nf_status nf_module_set_recompute(nf_ctx *c, nf_module *module, int on);
+
 /* ---- Looking up, listing and setting ---- */
 
 /* The tree still owns it. */

@@ -133,6 +133,10 @@ class Layer(Module, Handle):
         yield from self._tensors.items()
         yield from super()._own_state()
 
+    def set_recompute(self, on: bool = True) -> None:
+        """Activation checkpointing, for a transformer's blocks or for a layer of one input and one result."""
+        self._context._call("nf_module_set_recompute", self, bool(on))
+
     def train(self: _Self, mode: bool = True) -> _Self:
         raw("nf_module_set_training")(vars(self)["_pointer"], bool(mode))
         return Module.train(self, mode)

@@ -26,6 +26,9 @@ struct nf_ctx {
     bool in_backward; /* derivatives meet the mixed dtypes that autocast let through */
     nf_dtype autocast;
 
+    struct nfi_segment *segment; /* the function of nf_recompute that is running, or NULL */
+    struct nfi_replay *replay;   /* NULL unless that is its second run */
+
     struct nfi_range *range; /* the innermost of the profiler's named ranges */
 
     nf_graph *capture; /* takes the context's work instead of the queue, or is NULL */

@@ -3,6 +3,7 @@
 #include "core/check.h"
 #include "engine/launch.h"
 #include "engine/param.h"
+#include "engine/recompute.h"
 
 #include <neuralforge/autograd.h>
 
@@ -35,6 +36,7 @@ bool nfi_autocast_mixes(const nf_ctx *c, nfi_autocast_rule rule, nf_dtype a, nf_
 }
 
 nf_tensor *nfi_conform(nf_ctx *c, nf_tensor *t, nf_dtype dtype, bool dense) {
+    nfi_segment_note_use(c, t);
     if (dtype == t->view.dtype && (!dense || nfi_view_is_contiguous(&t->view)))
         return nf_retain(t);
     nf_tensor *result = NULL;

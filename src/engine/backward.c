@@ -3,6 +3,7 @@
 #include "engine/capture.h"
 #include "engine/launch.h"
 #include "engine/param.h"
+#include "engine/recompute.h"
 #include "engine/schedule.h"
 
 #include <neuralforge/autograd.h>
@@ -13,23 +14,6 @@ int nf_set_grad_enabled(nf_ctx *c, int on) {
     const bool previous = c->grad_enabled;
     c->grad_enabled = on != 0;
     return previous;
-}
-
-static bool check_saved(nf_ctx *c, const nfi_node *node) {
-    if (!nfi_require(c, !node->spent, NF_ERR_AUTOGRAD,
-                     "backward: an earlier backward pass freed what %s saved; give that pass NF_BACKWARD_RETAIN",
-                     node->name))
-        return false;
-    for (int i = 0; i < node->inputs + node->outputs; i++) {
-        const nfi_operand *operand = &node->in[i];
-        if (!nfi_require(c, !operand->saved || nfi_version_of(c, operand->saved->storage) == operand->version,
-                         NF_ERR_AUTOGRAD,
-                         "backward: a tensor of shape %s that %s saved has been changed since; write to it after "
-                         "backward, or give the op an nf_clone of it",
-                         NFI_SHAPE(&operand->shape), node->name))
-            return false;
-    }
-    return true;
 }
 
 static void replace(nfi_pending *pending, nf_tensor *sum) {
@@ -139,11 +123,11 @@ static void return_buffers(nf_ctx *c, const nfi_node *node, nfi_gradients *g) {
     }
 }
 
-static void visit_node(nf_ctx *c, const nfi_schedule *schedule, nfi_visit *visit, bool retain) {
+static void visit_node(nf_ctx *c, const nfi_schedule *schedule, nfi_replay *replay, nfi_visit *visit, bool retain) {
     nfi_node *node = visit->node;
     nfi_gradients g = {.attrs = &node->attrs};
     const nf_scope scope = nf_scope_begin(c);
-    if (gather(c, visit, &g) && check_saved(c, node)) {
+    if (gather(c, visit, &g) && nfi_node_check_saved(c, node) && nfi_replay_supply(c, replay, node, &g)) {
         borrow_buffers(c, node, &g);
         node->derivative(c, &g);
         return_buffers(c, node, &g);
@@ -161,6 +145,7 @@ static void visit_node(nf_ctx *c, const nfi_schedule *schedule, nfi_visit *visit
 static bool check_arguments(nf_ctx *c, const nf_tensor *y, const nf_tensor *seed, uint32_t flags) {
     const char *op = "backward";
     if (!nfi_check_tensor(c, op, "y", y) || !nfi_check_flags(c, op, flags, NF_BACKWARD_RETAIN) ||
+        !nfi_require(c, !c->segment, NF_ERR_AUTOGRAD, "%s: cannot run inside the function of nf_recompute", op) ||
         !nfi_require(c, nfi_needs_grad(y), NF_ERR_AUTOGRAD,
                      "%s: y needs no gradient: it depends on no nf_param, or was computed with grad mode off", op))
         return false;
@@ -187,7 +172,7 @@ nf_status nf_backward(nf_ctx *c, nf_tensor *y, nf_tensor *seed, uint32_t flags) 
     nfi_schedule_build(c, &schedule, nfi_node_of(y));
     /* The whole graph is checked first, so that one that is refused leaves every gradient as it was. */
     for (size_t i = 0; i < schedule.count && nfi_healthy(c); i++)
-        check_saved(c, schedule.visits[i].node);
+        nfi_node_check_saved(c, schedule.visits[i].node);
 
     const int grad_enabled = nf_set_grad_enabled(c, 0);
     const nf_dtype autocast = nf_set_autocast(c, 0);
@@ -196,8 +181,10 @@ nf_status nf_backward(nf_ctx *c, nf_tensor *y, nf_tensor *seed, uint32_t flags) 
     if (nfi_healthy(c))
         deliver(c, &schedule, &(nfi_operand){.source = nfi_node_of(y), .source_output = y->output}, gradient, NULL);
     nf_release(gradient);
+    nfi_replay replay = {0};
     for (size_t i = 0; i < schedule.count && nfi_healthy(c); i++)
-        visit_node(c, &schedule, &schedule.visits[i], flags & NF_BACKWARD_RETAIN);
+        visit_node(c, &schedule, &replay, &schedule.visits[i], flags & NF_BACKWARD_RETAIN);
+    nfi_replay_end(&replay);
     c->in_backward = false;
     nf_set_autocast(c, autocast);
     nf_set_grad_enabled(c, grad_enabled);

@@ -1,6 +1,8 @@
 #include "engine/tape.h"
 
+#include "core/check.h"
 #include "engine/capture.h"
+#include "engine/recompute.h"
 
 #include <stdlib.h>
 
@@ -9,7 +11,29 @@ uint64_t nfi_next_sequence(void) {
     return atomic_fetch_add(&last, 1) + 1;
 }
 
+bool nfi_node_check_saved(nf_ctx *c, const nfi_node *node) {
+    if (!nfi_require(c, !node->spent, NF_ERR_AUTOGRAD,
+                     "backward: an earlier backward pass freed what %s saved; give that pass NF_BACKWARD_RETAIN",
+                     node->name))
+        return false;
+    for (int i = 0; i < node->inputs + node->outputs; i++) {
+        const nfi_operand *operand = &node->in[i];
+        if (!nfi_require(c, !operand->saved || nfi_version_of(c, operand->saved->storage) == operand->version,
+                         NF_ERR_AUTOGRAD,
+                         "backward: a tensor of shape %s that %s saved has been changed since; write to it after "
+                         "backward, or give the op an nf_clone of it",
+                         NFI_SHAPE(&operand->shape), node->name))
+            return false;
+    }
+    return !node->segment || nfi_segment_check(c, node->segment);
+}
+
 void nfi_node_free_saved(nfi_node *node) {
+    if (node->segment) {
+        nfi_segment_release(node->segment);
+        node->segment = NULL;
+        node->spent = true;
+    }
     for (int i = 0; i < node->inputs + node->outputs; i++) {
         nfi_operand *operand = &node->in[i]; /* the outputs follow the inputs */
         if (operand->saved) {
@@ -41,6 +65,11 @@ static void destroy_node(nfi_origin *origin) {
             node->dispose(node->attrs.function);
         free(node);
     }
+}
+
+void nfi_node_release(nfi_node *node) {
+    if (atomic_fetch_sub(&node->origin.references, 1) == 1)
+        node->origin.destroy(&node->origin);
 }
 
 bool nfi_should_record(const nf_ctx *c, nf_tensor *const *in, int inputs) {
@@ -80,11 +109,14 @@ bool nfi_record(nf_ctx *c, const nfi_recording *recording) {
                        .outputs = outputs,
                        .in = (nfi_operand *)(node + 1),
                        .out = (nfi_operand *)(node + 1) + inputs};
+    const bool saves_now = !c->segment || !recording->saves || outputs == 0 || nfi_segment_note_node(c, node);
+    const unsigned saves = saves_now ? recording->saves : 0;
     for (int i = 0; i < inputs; i++) {
         const nf_tensor *t = recording->in[i];
         if (!t)
             continue;
-        describe(c, &node->in[i], t, recording->saves & NFI_IN(i));
+        describe(c, &node->in[i], t, saves & NFI_IN(i));
+        nfi_segment_note_use(c, t);
         if (!nfi_needs_grad(t))
             continue;
         node->in[i].source = nfi_node_of(t);
@@ -95,7 +127,7 @@ bool nfi_record(nf_ctx *c, const nfi_recording *recording) {
         nf_tensor *t = recording->out[i];
         if (!t)
             continue;
-        describe(c, &node->out[i], t, recording->saves & NFI_OUT(i));
+        describe(c, &node->out[i], t, saves & NFI_OUT(i));
         t->origin = &node->origin;
         t->output = i;
         node->origin.references++;

@@ -44,6 +44,8 @@ struct nfi_node {
     bool spent;                      /* a backward pass has freed what it saved */
     int inputs, outputs;
     nfi_operand *in, *out;
+    struct nfi_segment *segment; /* NULL unless what it would have saved is to be recomputed */
+    size_t place;                /* among the nodes of its segment */
     nfi_node *next_dead;
 };
 
@@ -68,6 +70,10 @@ bool nfi_should_record(const nf_ctx *c, nf_tensor *const *in, int inputs);
 /* Makes a node, and makes it the origin of the outputs. */
 bool nfi_record(nf_ctx *c, const nfi_recording *recording);
 
+/* That what the node saved is still there, and unchanged. */
+bool nfi_node_check_saved(nf_ctx *c, const nfi_node *node);
+
 void nfi_node_free_saved(nfi_node *node);
+void nfi_node_release(nfi_node *node);
 
 #endif

@@ -1,5 +1,6 @@
-/* Functions whose two passes are a user's callbacks. */
+/* Functions whose two passes are a user's callbacks, and those whose forward callback is run twice. */
 #include "engine/launch.h"
+#include "engine/recompute.h"
 #include "ops/common.h"
 
 #include <stdio.h>
@@ -9,11 +10,12 @@ _Static_assert((int)NF_MAX_FUNCTION_INPUTS <= (int)NFI_MAX_INPUTS &&
                    (int)NF_MAX_FUNCTION_OUTPUTS <= (int)NFI_MAX_OUTPUTS,
                "a node must hold every operand");
 
-/* One call of nf_apply. Its node owns it, if it has one. */
+/* One call of nf_apply or nf_recompute. Its node or segment owns it, if it has one. */
 typedef struct {
     nf_function function;
     char name[64];
     int inputs, outputs;
+    bool recomputed;
     nfi_view results[NF_MAX_FUNCTION_OUTPUTS]; /* row-major layouts */
 } application;
 
@@ -64,19 +66,22 @@ static void derivative(nf_ctx *c, nfi_gradients *g) {
 }
 
 /* Gives handles of their own, in no scope, since the callback may return an input or one tensor twice. */
-static bool forward(nf_ctx *c, application *a, nf_tensor *const *in, nf_tensor **results) {
+static void forward(nf_ctx *c, nf_tensor *const *in, nf_tensor **results, void *state) {
+    application *a = state;
     nf_tensor *made[NF_MAX_FUNCTION_OUTPUTS] = {0};
     const nf_scope scope = nf_scope_begin(c);
-    const int grad_enabled = nf_set_grad_enabled(c, 0);
+    const int grad_enabled = nf_set_grad_enabled(c, a->recomputed && c->grad_enabled);
     if (nfi_healthy(c))
         check_outcome(c, a, "forward", a->function.forward(c, in, made, a->function.user));
     nf_set_grad_enabled(c, grad_enabled);
     for (int i = 0; i < a->outputs && nfi_check_tensor(c, a->name, "an output of the forward callback", made[i]); i++) {
         results[i] = nfi_tensor_alias(c, made[i], &made[i]->view);
-        a->results[i] = nfi_layout(&made[i]->view, made[i]->view.dtype);
+        if (a->recomputed)
+            nfi_tensor_share_origin(c, results[i], made[i]);
+        else
+            a->results[i] = nfi_layout(&made[i]->view, made[i]->view.dtype);
     }
     nf_scope_end(c, scope, NULL);
-    return nfi_healthy(c);
 }
 
 /* Returns whether a node has taken `a`. */
@@ -94,17 +99,25 @@ static bool record(nf_ctx *c, application *a, nf_tensor *const *in, nf_tensor *c
         if (nfi_is_float(results[i]->view.dtype))
             continue;
         results[i]->origin = NULL;
-        if (atomic_fetch_sub(&node->origin.references, 1) == 1)
-            node->origin.destroy(&node->origin);
+        nfi_node_release(node);
     }
     return true;
+}
+
+static bool check_callbacks(nf_ctx *c, const application *a) {
+    const nf_function *f = &a->function;
+    if (a->recomputed)
+        return nfi_require(c, f->forward && !f->backward && !f->unsaved_inputs && !f->unsaved_outputs, NF_ERR_ARGUMENT,
+                           "%s: nf_recompute needs a forward callback, and no backward one or unsaved tensors",
+                           a->name);
+    return nfi_require(c, f->forward && f->backward, NF_ERR_ARGUMENT,
+                       "%s: the function needs both a forward and a backward callback", a->name);
 }
 
 static bool check_application(nf_ctx *c, const application *a, nf_tensor *const *in, nf_tensor *const *out) {
     const char *op = a->name;
     if (!nfi_check_pointer(c, op, "out", out) || !nfi_check_flags(c, op, a->function.flags, 0) ||
-        !nfi_require(c, a->function.forward && a->function.backward, NF_ERR_ARGUMENT,
-                     "%s: the function needs both a forward and a backward callback", op) ||
+        !check_callbacks(c, a) ||
         !nfi_require(c, a->inputs >= 0 && a->inputs <= NF_MAX_FUNCTION_INPUTS, NF_ERR_ARGUMENT,
                      "%s: %d inputs; use 0 to %d", op, a->inputs, NF_MAX_FUNCTION_INPUTS) ||
         !nfi_require(c, a->outputs >= 1 && a->outputs <= NF_MAX_FUNCTION_OUTPUTS, NF_ERR_ARGUMENT,
@@ -117,33 +130,51 @@ static bool check_application(nf_ctx *c, const application *a, nf_tensor *const 
     return true;
 }
 
-static void apply(nf_ctx *c, const nf_function *function, nf_tensor *const *in, int inputs, nf_tensor *const *out,
-                  nf_tensor **results, int outputs) {
+static void apply(nf_ctx *c, const application *given, nf_tensor *const *in, nf_tensor *const *out,
+                  nf_tensor **results) {
     application *a = malloc(sizeof *a);
     if (!a) {
         (void)nfi_out_of_memory(c, "a function");
-        release_user(function);
+        release_user(&given->function);
         return;
     }
-    *a = (application){.function = *function, .inputs = inputs, .outputs = outputs};
-    snprintf(a->name, sizeof a->name, "%s", function->name ? function->name : "apply");
-    if (!check_application(c, a, in, out) || !forward(c, a, in, results) || !nfi_should_record(c, in, inputs) ||
-        !record(c, a, in, results))
+    *a = *given;
+    if (!check_application(c, a, in, out)) {
         dispose(a);
+    } else if (a->recomputed) {
+        nfi_run_segment(c, a->name, forward, dispose, a, in, a->inputs, results);
+    } else {
+        forward(c, in, results, a);
+        if (!nfi_healthy(c) || !nfi_should_record(c, in, a->inputs) || !record(c, a, in, results))
+            dispose(a);
+    }
 }
 
-nf_status nf_apply(nf_ctx *c, const nf_function *function, nf_tensor *const *in, int inputs, nf_tensor **out,
-                   int outputs) {
+static nf_status call(nf_ctx *c, bool recomputed, const nf_function *function, nf_tensor *const *in, int inputs,
+                      nf_tensor **out, int outputs) {
+    const char *op = recomputed ? "recompute" : "apply";
     nf_tensor *results[NF_MAX_FUNCTION_OUTPUTS] = {0};
-    nf_function ours;
-    if (!c && function && function->size >= sizeof ours)
+    application a = {.inputs = inputs, .outputs = outputs, .recomputed = recomputed};
+    if (!c && function && function->size >= sizeof a.function) {
         release_user(function);
-    else if (c && nfi_require(c, function, NF_ERR_ARGUMENT, "apply: the function is NULL") &&
-             nfi_read_options(c, "apply", function, &ours, sizeof ours))
-        apply(c, &ours, in, inputs, out, results, outputs);
+    } else if (c && nfi_require(c, function, NF_ERR_ARGUMENT, "%s: the function is NULL", op) &&
+               nfi_read_options(c, op, function, &a.function, sizeof a.function)) {
+        snprintf(a.name, sizeof a.name, "%s", a.function.name ? a.function.name : op);
+        apply(c, &a, in, out, results);
+    }
     for (int i = 0; out && i < outputs && i < NF_MAX_FUNCTION_OUTPUTS; i++)
         out[i] = nfi_adopt(c, results[i]);
     for (int i = 0; out && i < outputs && i < NF_MAX_FUNCTION_OUTPUTS && !nfi_healthy(c); i++)
         out[i] = NULL;
     return nf_check(c);
+}
+
+nf_status nf_apply(nf_ctx *c, const nf_function *function, nf_tensor *const *in, int inputs, nf_tensor **out,
+                   int outputs) {
+    return call(c, false, function, in, inputs, out, outputs);
+}
+
+nf_status nf_recompute(nf_ctx *c, const nf_function *function, nf_tensor *const *in, int inputs, nf_tensor **out,
+                       int outputs) {
+    return call(c, true, function, in, inputs, out, outputs);
 }

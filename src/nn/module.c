@@ -18,18 +18,21 @@ nf_module *nfi_module_new(nf_ctx *c, const nfi_layer_kind *kind, const void *set
     if (!m)
         return nfi_out_of_memory(c, "a module");
     m->kind = kind;
+    m->references = 1;
     m->training = true;
     if (size)
         memcpy(m->settings, settings, size);
     return m;
 }
 
-static void destroy(nf_module *m) {
+void nfi_module_release(nf_module *m) {
+    if (atomic_fetch_sub(&m->references, 1) != 1)
+        return;
     for (size_t i = 0; i < m->count; i++) {
         free(m->members[i].name);
         nf_release(m->members[i].tensor);
         if (m->members[i].child)
-            destroy(m->members[i].child);
+            nfi_module_release(m->members[i].child);
     }
     free(m->members);
     free(m);
@@ -37,7 +40,7 @@ static void destroy(nf_module *m) {
 
 void nf_module_free(nf_module *module) {
     if (module && !module->parent)
-        destroy(module);
+        nfi_module_release(module);
 }
 
 nf_module *nfi_module_finish(nf_ctx *c, nf_module *m) {
@@ -203,11 +206,20 @@ int nf_module_set_training(nf_module *module, int on) {
     return previous;
 }
 
+static void run_layer(nf_ctx *c, const nf_module *m, nf_tensor *const *in, nf_tensor **out, const void *settings) {
+    (void)settings;
+    out[0] = m->kind->forward(c, m, in[0]);
+}
+
 nf_tensor *nf_forward(nf_ctx *c, const nf_module *module, nf_tensor *x) {
     if (!nfi_check_pointer(c, "forward", "the module", module) || !nfi_check_tensor(c, module->kind->name, "x", x))
         return NULL;
     const nf_scope scope = nf_scope_begin(c);
-    nf_tensor *y = module->kind->forward(c, module, x);
+    nf_tensor *y = NULL;
+    if (module->recomputes)
+        nfi_module_recompute(c, module, run_layer, NULL, 0, &x, 1, &y, 1);
+    else
+        y = module->kind->forward(c, module, x);
     if (y == x) /* even a layer that does nothing returns a handle of its own */
         y = nf_cast(c, x, x->view.dtype);
     return nf_scope_end(c, scope, nfi_healthy(c) ? y : NULL);

@@ -19,7 +19,8 @@ typedef struct {
 struct nf_module {
     const nfi_layer_kind *kind;
     nf_module *parent;
-    bool training;
+    atomic_int references; /* its owner's, and those of the calls that a backward pass may repeat */
+    bool training, recomputes;
     nfi_member *members; /* in the order added, so that a layer finds its own by position */
     size_t count, capacity;
     max_align_t settings[]; /* the layer's own struct */
@@ -27,6 +28,8 @@ struct nf_module {
 
 /* A module with a copy of the settings, or NULL on a failed context. */
 nf_module *nfi_module_new(nf_ctx *c, const nfi_layer_kind *kind, const void *settings, size_t size);
+
+void nfi_module_release(nf_module *m);
 
 /* Ends a constructor: returns m, or frees it and returns NULL if the context has failed. */
 nf_module *nfi_module_finish(nf_ctx *c, nf_module *m);
@@ -49,6 +52,15 @@ static inline nf_tensor *nfi_member_tensor(const nf_module *m, int place) {
 static inline const void *nfi_settings(const nf_module *m) {
     return m->settings;
 }
+
+/* nf_recompute of a body, which is given the module and a copy of the settings. */
+typedef void (*nfi_module_body)(nf_ctx *c, const nf_module *m, nf_tensor *const *in, nf_tensor **out,
+                                const void *settings);
+void nfi_module_recompute(nf_ctx *c, const nf_module *m, nfi_module_body body, const void *settings, size_t size,
+                          nf_tensor *const *in, int inputs, nf_tensor **out, int outputs);
+
+/* The container of a transformer's blocks, or NULL for any other module. */
+const nf_module *nfi_transformer_blocks(const nf_module *m);
 
 /* The member at a path. Where there is none, the error names the op. */
 nfi_member *nfi_module_find(nf_ctx *c, const char *op, const nf_module *m, const char *path);

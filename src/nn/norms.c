@@ -1,5 +1,6 @@
 /* The layers that normalise. */
 #include "engine/launch.h"
+#include "engine/recompute.h"
 #include "nn/module.h"
 
 #include <float.h>
@@ -121,7 +122,7 @@ nf_tensor *nf_batch_norm_forward(nf_ctx *c, const nf_module *norm, nf_tensor *x,
     }
     nf_tensor *y =
         nf_batch_norm(c, x, nfi_member_tensor(norm, NFI_WEIGHT), nfi_member_tensor(norm, NFI_BIAS), s->eps, &opts);
-    if (s->tracks && norm->training)
+    if (s->tracks && norm->training && !nfi_recomputing(c))
         count_batch(c, nfi_member_tensor(norm, BATCHES_TRACKED));
     return nfi_healthy(c) ? y : NULL;
 }

@@ -104,7 +104,7 @@ static nf_tensor *normalise(nf_ctx *c, const nf_module *m, int place, residual *
                              nfi_member_tensor(norm, NFI_BIAS), s->eps, goes_on ? &r->stream : NULL);
 }
 
-static void run_block(nf_ctx *c, const nf_module *block, residual *r, const nf_attention_opts *opts) {
+static void run_branches(nf_ctx *c, const nf_module *block, residual *r, const nf_attention_opts *opts) {
     const nf_transformer_opts *s = nfi_settings(block);
     if (s->flags & NF_NORM_FIRST) {
         r->branch = attend(c, block, normalise(c, block, NORM1, r, true), opts);
@@ -115,6 +115,38 @@ static void run_block(nf_ctx *c, const nf_module *block, residual *r, const nf_a
     r->stream = normalise(c, block, NORM1, r, false);
     r->branch = feed_forward(c, block, r->stream);
     *r = (residual){.stream = normalise(c, block, NORM2, r, false)};
+}
+
+/* The tensors of a block that is recomputed. The first two are its results too. */
+enum { STREAM, BRANCH, MASK, KV_LENGTHS, BLOCK_INPUTS };
+
+static void run_recomputed(nf_ctx *c, const nf_module *block, nf_tensor *const *in, nf_tensor **out,
+                           const void *settings) {
+    nf_attention_opts opts = *(const nf_attention_opts *)settings;
+    opts.mask = in[MASK];
+    opts.kv_lengths = in[KV_LENGTHS];
+    residual r = {in[STREAM], in[BRANCH]};
+    run_branches(c, block, &r, &opts);
+    out[STREAM] = r.stream;
+    out[BRANCH] = r.branch;
+}
+
+static void run_block(nf_ctx *c, const nf_module *block, residual *r, const nf_attention_opts *opts) {
+    nf_attention_opts o;
+    if (!block->recomputes) {
+        run_branches(c, block, r, opts);
+    } else if (nfi_read_options(c, "transformer", opts, &o, sizeof o)) {
+        const nf_transformer_opts *s = nfi_settings(block);
+        nf_tensor *const in[BLOCK_INPUTS] = {r->stream, r->branch, o.mask, o.kv_lengths}, *out[2] = {0};
+        o.size = sizeof o;
+        nfi_module_recompute(c, block, run_recomputed, &o, sizeof o, in, BLOCK_INPUTS, out,
+                             s->flags & NF_NORM_FIRST ? 2 : 1);
+        *r = (residual){out[STREAM], out[BRANCH]};
+    }
+}
+
+const nf_module *nfi_transformer_blocks(const nf_module *m) {
+    return m->kind == &stack_kind ? part(m, LAYERS) : NULL;
 }
 
 static nf_tensor *total(nf_ctx *c, const residual *r) {

@@ -1,6 +1,7 @@
 /* Batch norm and group norm. */
 #include "core/image.h"
 #include "engine/autocast.h"
+#include "engine/recompute.h"
 #include "ops/common.h"
 
 #include <float.h>
@@ -108,6 +109,8 @@ nf_tensor *nf_batch_norm(nf_ctx *c, nf_tensor *x, nf_tensor *weight, nf_tensor *
                      "%s: x %s has one value per channel, which has no variance; use a larger batch, or eval mode", op,
                      NFI_SHAPE(&x->view)))
         return NULL;
+    if (!eval && nfi_recomputing(c)) /* the first run has moved them */
+        o.running_mean = o.running_var = NULL;
     return normalise(
         c,
         &(nfi_request){.op = relu && o.residual ? NFI_OP_GATED_CHANNEL_NORM : NFI_OP_CHANNEL_NORM,

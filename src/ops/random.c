@@ -2,6 +2,7 @@
  * is all that a derivative must keep to see the same numbers again. */
 #include "engine/capture.h"
 #include "engine/launch.h"
+#include "engine/recompute.h"
 #include "ops/common.h"
 
 #include <float.h>
@@ -31,6 +32,7 @@ nf_tensor *nfi_next_random_key(nf_ctx *c) {
     nf_tensor *key = nfi_tensor_new(c, &c->generator->view);
     if (key)
         nfi_launch(c, &(nfi_call){.op = NFI_OP_RANDOM_KEY, .out = {&key->view, &c->generator->view}});
+    nfi_segment_note_key(c, key);
     return nfi_adopt(c, key);
 }
 
