@@ -82,3 +82,17 @@ def test_optimizer(name: str, device: str) -> None:
             (model(batch) ** 2).mean().backward()
             optimizer.step()
     compare_state(ours, theirs)
+
+
+def test_recompute(device: str) -> None:
+    ours, theirs = pair("TransformerEncoderLayer", device)
+    ours.set_recompute()
+    x = torch.randn(3, 4, 8)
+    ours(to_ours(x, device)).sin().sum().backward()
+    theirs(x).sin().sum().backward()
+    for (key, a), b in zip(ours.named_parameters(), theirs.parameters(), strict=True):
+        compare(key, a.grad, b.grad, "float32", 5e-5)
+    loss = ours(to_ours(x, device)).sum()
+    ours.eval()
+    with pytest.raises(nf.Error, match="cannot be recomputed"):
+        loss.backward()
