@@ -1,5 +1,5 @@
-// Cross-entropy of logits of DTYPE against targets of TARGET, and its gradient, each in one pass. A team of TEAM
-// threads takes a row. SMOOTHED adds label smoothing.
+// Cross-entropy of logits of DTYPE against targets of TARGET, and its gradient, each in one pass, or both at once
+// in place. A team of TEAM threads takes a row. SMOOTHED adds label smoothing.
 #include "cross_entropy_params.h"
 #include "fault.cuh"
 #include "operand.cuh"
@@ -73,30 +73,37 @@ DEVICE RunningSum sum_row(const DTYPE *row, i64 classes) {
 
 static_assert(TEAM == WARP || TEAM == THREADS, "a team may leave without holding up another");
 
-#ifdef ENTRY_cross_entropy
-extern "C" __global__ void __launch_bounds__(THREADS) cross_entropy(const nfi_cross_entropy_params params) {
-    const i64 row = global_thread() / TEAM;
-    if (row >= params.rows)
-        return;
-    const DTYPE *logits = static_cast<const DTYPE *>(params.logits) + row * params.classes;
-    const i64 target = static_cast<const TARGET *>(params.targets)[row];
-    const RunningSum sum = sum_row(logits, params.classes);
-    if (threadIdx.x % TEAM != 0)
-        return;
+DEVICE bool is_class(const nfi_cross_entropy_params &params, i64 target) {
+    return target >= 0 && target < params.classes;
+}
 
-    const bool counted = target >= 0 && target < params.classes;
+// For one thread of the team.
+DEVICE void store_loss(const nfi_cross_entropy_params &params, i64 row, i64 target, T target_logit, RunningSum sum) {
     const T log_sum = log(sum.powers), smoothing = params.smoothing;
     T loss = 0;
-    if (counted) {
-        loss = sum.largest - widen(logits[target]) + log_sum;
+    if (is_class(params, target)) {
+        loss = sum.largest - target_logit + log_sum;
         if (SMOOTHED)
             loss = (1 - smoothing) * loss + smoothing * (sum.largest - sum.logits / params.classes + log_sum);
     } else if (target != params.ignored) {
         raise_fault(params.fault, params.fault_kind, target, params.classes);
     }
     store_value<T>(params.loss, row, loss);
-    store_value<T>(params.lse, row, sum.largest + log_sum);
-    store_value<T>(params.counted, row, (T)counted);
+    store_value<T>(params.counted, row, (T)is_class(params, target));
+}
+
+#ifdef ENTRY_cross_entropy
+extern "C" __global__ void __launch_bounds__(THREADS) cross_entropy(const nfi_cross_entropy_params params) {
+    const i64 row = global_thread() / TEAM;
+    if (row >= params.rows)
+        return;
+    const DTYPE *logits = static_cast<const DTYPE *>(params.logits) + row * params.width;
+    const i64 target = static_cast<const TARGET *>(params.targets)[row];
+    const RunningSum sum = sum_row(logits, params.classes);
+    if (threadIdx.x % TEAM != 0)
+        return;
+    store_loss(params, row, target, is_class(params, target) ? widen(logits[target]) : 0, sum);
+    store_value<T>(params.lse, row, sum.largest + log(sum.powers));
 }
 #endif
 
@@ -106,6 +113,17 @@ struct GradientWriter {
     bool counted;
     T shift, scale;         // the softmax is exp(logit - shift) scale
     T dloss, share, weight; // share is every class's part of the label, and weight what the target has besides
+
+    __device__ GradientWriter(const nfi_cross_entropy_params &params, i64 index)
+        : row(static_cast<DTYPE *>(params.dlogits) + index * params.width),
+          target(static_cast<const TARGET *>(params.targets)[index]), counted(is_class(params, target)), shift(0),
+          scale(1), dloss(1), share(SMOOTHED ? (T)params.smoothing / params.classes : 0),
+          weight(1 - (T)params.smoothing) {}
+
+    __device__ void normalise_by(RunningSum sum) {
+        shift = sum.largest;
+        scale = 1 / sum.powers;
+    }
 
     template <int N> __device__ void take(i64 column, const Vec<DTYPE, N> &chunk) const {
         const int hit = (u64)(target - column) < N ? (int)(target - column) : -1;
@@ -128,21 +146,31 @@ extern "C" __global__ void __launch_bounds__(THREADS) cross_entropy_backward(con
     const i64 row = global_thread() / TEAM;
     if (row >= params.rows)
         return;
-    const DTYPE *logits = static_cast<const DTYPE *>(params.logits) + row * params.classes;
-    GradientWriter writer;
-    writer.row = static_cast<DTYPE *>(params.dlogits) + row * params.classes;
-    writer.target = static_cast<const TARGET *>(params.targets)[row];
-    writer.counted = writer.target >= 0 && writer.target < params.classes;
+    const DTYPE *logits = static_cast<const DTYPE *>(params.logits) + row * params.width;
+    GradientWriter writer(params, row);
     writer.shift = load_value<T, T>(params.lse, row);
-    writer.scale = 1;
     writer.dloss = load_value<T, T>(params.loss, row);
-    writer.share = SMOOTHED ? (T)params.smoothing / params.classes : 0;
-    writer.weight = 1 - (T)params.smoothing;
-    if (fabs(writer.shift) > LARGEST_TRUSTED_LSE) {
-        const RunningSum sum = sum_row(logits, params.classes);
-        writer.shift = sum.largest;
-        writer.scale = 1 / sum.powers;
-    }
+    if (fabs(writer.shift) > LARGEST_TRUSTED_LSE)
+        writer.normalise_by(sum_row(logits, params.classes));
     walk_row(logits, params.classes, writer);
+}
+#endif
+
+// The second pass over a row finds it in L2.
+#ifdef ENTRY_cross_entropy_in_place
+extern "C" __global__ void __launch_bounds__(THREADS) cross_entropy_in_place(const nfi_cross_entropy_params params) {
+    const i64 row = global_thread() / TEAM;
+    if (row >= params.rows)
+        return;
+    GradientWriter writer(params, row);
+    const T target_logit = writer.counted ? widen(writer.row[writer.target]) : 0;
+    __syncwarp(); // no lane may overwrite it before the first has read it
+    const RunningSum sum = sum_row(writer.row, params.classes);
+    if (threadIdx.x % TEAM == 0)
+        store_loss(params, row, writer.target, target_logit, sum);
+    writer.normalise_by(sum);
+    walk_row(writer.row, params.classes, writer);
+    for (i64 column = params.classes + threadIdx.x % TEAM; column < params.width; column += TEAM)
+        writer.row[column] = DTYPE{};
 }
 #endif

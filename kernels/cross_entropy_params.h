@@ -6,7 +6,8 @@ typedef struct {
     void *loss; /* for backward, its gradient */
     void *lse, *counted, *dlogits;
     void *fault;
-    long long rows, classes, ignored;
+    long long rows, width, classes; /* a row may have padding after its classes */
+    long long ignored;
     double smoothing;
     int fault_kind;
 } nfi_cross_entropy_params;

@@ -9,7 +9,7 @@ static nf_tensor *loss(model *m) {
     const nf_scope scope = nf_scope_begin(c);
     nf_tensor *x = nf_add(c, nf_embedding(c, table, m->inputs), nf_module_get(c, m->module, "positions.weight"));
     x = nf_scope_end(c, scope, nf_forward(c, nf_module_child(c, m->module, "blocks"), x));
-    return nf_cross_entropy(c, nf_linear(c, x, table, NULL), m->targets, NULL);
+    return nf_linear_cross_entropy(c, x, table, NULL, m->targets, NULL);
 }
 
 static bool build(model *m, int64_t layers, int64_t width, int64_t batch, int64_t length, int64_t vocabulary) {

@@ -252,6 +252,11 @@ typedef struct nf_cross_entropy_opts {
  * no options it is the mean over the targets that are not NF_IGNORE_INDEX, or 0 if all are. */
 NF_API nf_tensor *nf_cross_entropy(nf_ctx *c, nf_tensor *logits, nf_tensor *targets, const nf_cross_entropy_opts *opts);
 
+/* nf_cross_entropy of nf_linear, for a language model's last layer. It takes a few thousand rows at a time, so the
+ * logits are never stored whole. With grad mode on, a mean or a sum does the work of its backward pass at once. */
+NF_API nf_tensor *nf_linear_cross_entropy(nf_ctx *c, nf_tensor *x, nf_tensor *weight, nf_tensor *bias,
+                                          nf_tensor *targets, const nf_cross_entropy_opts *opts);
+
 /* In the losses below, the input and the target are floats of one shape, and both receive gradients. */
 NF_API nf_tensor *nf_mse_loss(nf_ctx *c, nf_tensor *input, nf_tensor *target, nf_reduction reduction);
 NF_API nf_tensor *nf_l1_loss(nf_ctx *c, nf_tensor *input, nf_tensor *target, nf_reduction reduction);

@@ -112,6 +112,10 @@ typedef union {
         double temperature, top_p;
         int64_t top_k;
     } sampling;
+    struct {
+        int64_t classes;
+        double smoothing;
+    } logits;
     int8_t axes[NF_MAX_DIMS]; /* of a permutation */
     nfi_window window;
     nfi_channel_norm channel_norm;

@@ -45,17 +45,27 @@ void nfi_scratch_free(nfi_scratch *scratch) {
     }
 }
 
-static nf_status run_within(const nfi_call *call, nfi_call inner) {
+nf_status nfi_call_op(const nfi_call *call, nfi_call inner) {
     inner.queue = call->queue;
     inner.error = call->error;
+    inner.tf32 = call->tf32;
     inner.deterministic = call->deterministic;
-    return nfi_view_numel(inner.out[0]) == 0 ? NF_OK : call->queue->device->backend->run(&inner);
+    for (int i = 0; i < NFI_MAX_OUTPUTS; i++)
+        if (inner.out[i] && nfi_view_numel(inner.out[i]) > 0)
+            return call->queue->device->backend->run(&inner);
+    return NF_OK;
+}
+
+nf_status nfi_call_sum_rows(const nfi_call *call, const nfi_view *sums, const nfi_view *matrix) {
+    const nfi_view row = nfi_view_dense(sums->data, sums->dtype, NF_DIMS(1, matrix->dims[1]));
+    return nfi_call_op(
+        call, (nfi_call){.op = NFI_OP_SUM, .in = {matrix}, .out = {&row}, .attrs.reduce = {.axes = 1, .divisor = 1}});
 }
 
 nf_status nfi_call_copy(const nfi_call *call, const nfi_view *dst, const nfi_view *src) {
-    return run_within(call, (nfi_call){.op = NFI_OP_COPY, .in = {src}, .out = {dst}});
+    return nfi_call_op(call, (nfi_call){.op = NFI_OP_COPY, .in = {src}, .out = {dst}});
 }
 
 nf_status nfi_call_fill(const nfi_call *call, const nfi_view *dst, double value) {
-    return run_within(call, (nfi_call){.op = NFI_OP_FILL, .out = {dst}, .attrs.scalars.p = value});
+    return nfi_call_op(call, (nfi_call){.op = NFI_OP_FILL, .out = {dst}, .attrs.scalars.p = value});
 }

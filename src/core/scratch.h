@@ -28,6 +28,12 @@ nf_status nfi_scratch_copy(nfi_scratch *scratch, const nfi_view *src, nf_dtype d
 
 void nfi_scratch_free(nfi_scratch *scratch);
 
+/* Runs another op as part of the call in progress, on its queue and in its modes. */
+nf_status nfi_call_op(const nfi_call *call, nfi_call inner);
+
+/* The column sums of a matrix, into a dense vector. */
+nf_status nfi_call_sum_rows(const nfi_call *call, const nfi_view *sums, const nfi_view *matrix);
+
 /* The COPY and FILL ops, on the queue of the call in progress. Empty views are fine. */
 nf_status nfi_call_copy(const nfi_call *call, const nfi_view *dst, const nfi_view *src);
 nf_status nfi_call_fill(const nfi_call *call, const nfi_view *dst, double value);

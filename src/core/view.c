@@ -150,6 +150,21 @@ void nfi_view_slice(nfi_view *v, int axis, int64_t start, int64_t length, int64_
         v->strides[axis] *= step;
 }
 
+bool nfi_view_join(nfi_view *both, const nfi_view *first, const nfi_view *second, int axis) {
+    const int64_t bytes = first->dims[axis] * first->strides[axis] * (int64_t)nf_dtype_size(first->dtype);
+    if (first->dtype != second->dtype || first->ndim != second->ndim ||
+        (uintptr_t)second->data - (uintptr_t)first->data != (uintptr_t)bytes)
+        return false;
+    for (int i = 0; i < first->ndim; i++)
+        if ((i != axis && first->dims[i] != second->dims[i]) ||
+            (second->dims[i] > 1 && first->strides[i] != second->strides[i]))
+            return false;
+    const int64_t length = first->dims[axis] + second->dims[axis];
+    *both = *first;
+    both->dims[axis] = length;
+    return true;
+}
+
 nfi_view nfi_view_around(const nfi_view *v, int axis) {
     int64_t dims[3] = {1, 1, 1};
     for (int i = 0; i < v->ndim; i++)

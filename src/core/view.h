@@ -35,6 +35,10 @@ bool nfi_view_merge_shape(nfi_view *v, const nfi_view *other);     /* the shape 
 void nfi_view_transpose(nfi_view *v, int axis0, int axis1);
 void nfi_view_slice(nfi_view *v, int axis, int64_t start, int64_t length, int64_t step);
 
+/* If `second` goes on along the axis where `first` ends, with the same strides, makes *both the view of the two. It
+ * may be either of them. */
+bool nfi_view_join(nfi_view *both, const nfi_view *first, const nfi_view *second, int axis);
+
 /* A row-major v as [the axes before, the axis, the axes after]. */
 nfi_view nfi_view_around(const nfi_view *v, int axis);
 

@@ -1,5 +1,6 @@
 /* The CPU backend: the oracle for the others, and the benchmarks' baseline. Every call finishes before it returns, so
  * no fault is ever pending and no guard ever applies. */
+#include "core/composite.h"
 #include "cpu/blas.h"
 #include "cpu/memory.h"
 #include "cpu/ops.h"
@@ -151,6 +152,9 @@ static const struct {
     [NFI_OP_SOFTMAX_BACKWARD] = {nfi_cpu_softmax_backward, true},
     [NFI_OP_MATMUL] = {nfi_cpu_matmul, true},
     [NFI_OP_LINEAR_GELU] = {nfi_cpu_linear_gelu, true},
+    [NFI_OP_WEIGHT_GRADIENT] = {nfi_cpu_weight_gradient, true},
+    [NFI_OP_GELU_LINEAR_BACKWARD] = {nfi_compose_gelu_linear_backward, true},
+    [NFI_OP_LOGIT_ERRORS] = {nfi_cpu_logit_errors, true},
     [NFI_OP_GELU_BIAS_BACKWARD] = {nfi_cpu_gelu_bias_backward, true},
     [NFI_OP_NORM] = {nfi_cpu_norm, true},
     [NFI_OP_ADD_NORM] = {nfi_cpu_add_norm, false},

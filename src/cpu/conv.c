@@ -90,7 +90,7 @@ static nf_status sum_weight_gradient(nfi_scratch *scratch, conv_job *job, const 
     NFI_TRY(nfi_scratch_like(scratch, &shape, weight->dtype, &partials));
     job->filters.data = partials.data;
     NFI_TRY(run_parts(scratch, job, weight_gradient));
-    return nfi_cpu_sum_rows(scratch->call, &sums, &partials);
+    return nfi_call_sum_rows(scratch->call, &sums, &partials);
 }
 
 static nf_status convolve(const nfi_call *call, nfi_scratch *scratch) {

@@ -50,7 +50,8 @@ static void scatter_strips(const void *job, int64_t begin, int64_t end, int work
 }
 
 nf_status nfi_cpu_embedding_backward(const nfi_call *call) {
-    NFI_TRY(nfi_call_fill(call, call->out[0], 0));
+    if (!call->in[2])
+        NFI_TRY(nfi_call_fill(call, call->out[0], 0));
     nfi_cpu_parallel(nfi_ceil_div(call->out[0]->dims[1], STRIP_COLUMNS), nfi_view_numel(call->in[1]) * STRIP_COLUMNS,
                      scatter_strips, call);
     return NF_OK;

@@ -12,6 +12,7 @@ typedef struct {
     const nfi_view *bias, *product;
     const nfi_view *activated; /* NULL for no GELU; may be the product */
     nfi_op gelu;
+    bool adds; /* to what the product holds */
     int64_t tile_rows, tile_columns, tiles_down, tiles_across;
 } product_job;
 
@@ -23,7 +24,7 @@ static void multiply_tile(const product_job *job, int64_t batch, int64_t row, in
     for (int64_t i = 0; job->bias && i < rows; i++)
         memcpy(nfi_matrix_at(tile, i, 0), nfi_element(job->bias->data, tile.dtype, column),
                (size_t)columns * nf_dtype_size(tile.dtype));
-    nfi_blas_multiply(tile, job->bias != NULL, 1, nfi_matrix_rows(nfi_matrix_of(&job->a, batch), row, rows),
+    nfi_blas_multiply(tile, job->bias || job->adds, 1, nfi_matrix_rows(nfi_matrix_of(&job->a, batch), row, rows),
                       nfi_matrix_block(b, 0, b.rows, column, columns));
     if (!job->activated)
         return;
@@ -88,6 +89,21 @@ nf_status nfi_cpu_matmul(const nfi_call *call) {
     return nfi_cpu_with_scratch(call, matmul);
 }
 
+static nf_status weight_gradient(const nfi_call *call, nfi_scratch *scratch) {
+    const nfi_view *earlier = call->in[2], *dweight = call->out[0];
+    product_job job = {.a = *call->in[0], .b = *call->in[1], .product = dweight, .adds = earlier != NULL};
+    nfi_view_transpose(&job.a, 0, 1);
+    if (earlier && earlier->data != dweight->data) /* they were widened apart */
+        NFI_TRY(nfi_call_copy(call, dweight, earlier));
+    if (nfi_view_numel(dweight) > 0)
+        NFI_TRY(multiply(&job, scratch));
+    return call->out[1] ? nfi_call_sum_rows(call, call->out[1], call->in[0]) : NF_OK;
+}
+
+nf_status nfi_cpu_weight_gradient(const nfi_call *call) {
+    return nfi_cpu_with_scratch(call, weight_gradient);
+}
+
 static nf_status linear_gelu(const nfi_call *call, nfi_scratch *scratch) {
     product_job job = {.a = *call->in[0],
                        .b = *call->in[1],
@@ -109,5 +125,5 @@ nf_status nfi_cpu_gelu_bias_backward(const nfi_call *call) {
                             .out = {call->out[0]}};
     if (nfi_view_numel(call->out[0]) > 0)
         NFI_TRY(nfi_cpu_pointwise(&slope));
-    return call->out[1] ? nfi_cpu_sum_rows(call, call->out[1], call->out[0]) : NF_OK;
+    return call->out[1] ? nfi_call_sum_rows(call, call->out[1], call->out[0]) : NF_OK;
 }

@@ -84,7 +84,7 @@ static nf_status differentiate(const nfi_call *call, nfi_scratch *scratch) {
             continue;
         nfi_view partials = nfi_view_dense(job.partials, NF_F64, NF_DIMS(groups, 2 * job.width));
         nfi_view_slice(&partials, 1, which * job.width, job.width, 1);
-        NFI_TRY(nfi_cpu_sum_rows(call, call->out[2 + which], &partials));
+        NFI_TRY(nfi_call_sum_rows(call, call->out[2 + which], &partials));
     }
     return call->out[1] ? nfi_call_copy(call, call->out[1], call->out[0]) : NF_OK;
 }

@@ -19,6 +19,7 @@ nfi_cpu_op nfi_cpu_rope;
 nfi_cpu_op nfi_cpu_softmax, nfi_cpu_softmax_backward, nfi_cpu_cross_entropy, nfi_cpu_cross_entropy_backward,
     nfi_cpu_matmul, nfi_cpu_linear_gelu, nfi_cpu_gelu_bias_backward, nfi_cpu_norm, nfi_cpu_norm_backward,
     nfi_cpu_recurrence, nfi_cpu_attention, nfi_cpu_attention_backward, nfi_cpu_embedding_backward;
+nfi_cpu_op nfi_cpu_weight_gradient, nfi_cpu_logit_errors;
 
 /* Runs op with f32 copies in place of the call's f16 and bf16 operands, and rounds the results once. */
 nf_status nfi_cpu_widened(const nfi_call *call, nfi_cpu_op *op);
@@ -31,9 +32,6 @@ nf_status nfi_cpu_repack(nfi_scratch *scratch, nfi_view *view, nf_dtype dtype);
 
 /* The value of a random key. */
 nfi_philox_key nfi_cpu_key(const nfi_view *key);
-
-/* Stores the column sums of a matrix in a dense vector. */
-nf_status nfi_cpu_sum_rows(const nfi_call *call, const nfi_view *sums, const nfi_view *matrix);
 
 /* A pointwise op's formula on dense arrays of one compute dtype. out may be one of the inputs. */
 typedef struct {

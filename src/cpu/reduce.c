@@ -110,14 +110,3 @@ nf_status nfi_cpu_reduce(const nfi_call *call) {
         return nfi_call_fill(call, call->out[0], 0 / call->attrs.reduce.divisor);
     return nfi_call_fill(call, call->out[0], call->op == NFI_OP_LOGSUMEXP ? -INFINITY : 0);
 }
-
-nf_status nfi_cpu_sum_rows(const nfi_call *call, const nfi_view *sums, const nfi_view *matrix) {
-    const nfi_view row = nfi_view_dense(sums->data, sums->dtype, NF_DIMS(1, matrix->dims[1]));
-    const nfi_call sum = {.op = NFI_OP_SUM,
-                          .queue = call->queue,
-                          .error = call->error,
-                          .in = {matrix},
-                          .out = {&row},
-                          .attrs.reduce = {.axes = 1, .divisor = 1}};
-    return nfi_cpu_reduce(&sum);
-}

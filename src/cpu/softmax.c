@@ -1,5 +1,6 @@
 /* Softmax and cross-entropy. */
 #include "base/integer.h"
+#include "core/composite.h"
 #include "cpu/elements.h"
 #include "cpu/ops.h"
 #include "cpu/parallel.h"
@@ -38,4 +39,28 @@ nf_status nfi_cpu_cross_entropy(const nfi_call *call) {
 
 nf_status nfi_cpu_cross_entropy_backward(const nfi_call *call) {
     return over_rows(call, call->in[1], NFI_FOR_FLOAT(cross_entropy_backward, call->in[1]->dtype));
+}
+
+static nf_status logit_errors(const nfi_call *call, nfi_scratch *scratch) {
+    const nfi_view *targets = call->in[3], *loss = call->out[0], *counted = call->out[1];
+    nfi_view errors = *call->out[2], logits, dlogits, lse;
+    nfi_view_slice(&errors, 1, 0, call->attrs.logits.classes, 1);
+    NFI_TRY(nfi_compose_logits(call));
+    NFI_TRY(nfi_scratch_copy(scratch, &errors, errors.dtype, &logits));
+    NFI_TRY(nfi_scratch_like(scratch, &logits, logits.dtype, &dlogits));
+    NFI_TRY(nfi_scratch_like(scratch, loss, loss->dtype, &lse));
+    const nfi_attrs attrs = {.label_smoothing = call->attrs.logits.smoothing};
+    NFI_TRY(nfi_call_op(
+        call, (nfi_call){
+                  .op = NFI_OP_CROSS_ENTROPY, .in = {&logits, targets}, .out = {loss, &lse, counted}, .attrs = attrs}));
+    NFI_TRY(nfi_call_op(call, (nfi_call){.op = NFI_OP_CROSS_ENTROPY_BACKWARD,
+                                         .in = {counted, &logits, targets, &lse},
+                                         .out = {&dlogits},
+                                         .attrs = attrs}));
+    NFI_TRY(nfi_call_fill(call, call->out[2], 0));
+    return nfi_call_copy(call, &errors, &dlogits);
+}
+
+nf_status nfi_cpu_logit_errors(const nfi_call *call) {
+    return nfi_cpu_with_scratch(call, logit_errors);
 }

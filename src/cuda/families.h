@@ -18,6 +18,9 @@ nf_status nfi_cuda_softmax_backward(const nfi_call *call);
 nf_status nfi_cuda_matmul(const nfi_call *call);
 nf_status nfi_cuda_linear_gelu(const nfi_call *call);
 nf_status nfi_cuda_gelu_bias_backward(const nfi_call *call);
+nf_status nfi_cuda_weight_gradient(const nfi_call *call);
+nf_status nfi_cuda_gelu_linear_backward(const nfi_call *call);
+nf_status nfi_cuda_logit_errors(const nfi_call *call);
 nf_status nfi_cuda_norm(const nfi_call *call);
 nf_status nfi_cuda_norm_backward(const nfi_call *call);
 nf_status nfi_cuda_conv(const nfi_call *call);
@@ -45,8 +48,6 @@ nf_status nfi_cuda_optim_rate(const nfi_call *call);
 const char *nfi_cuda_attention_hopper_refusal(const nfi_call *call); /* for either direction */
 nf_status nfi_cuda_attention_hopper(const nfi_call *call);
 nf_status nfi_cuda_attention_hopper_backward(const nfi_call *call);
-const char *nfi_cuda_linear_gelu_hopper_refusal(const nfi_call *call);
-nf_status nfi_cuda_linear_gelu_hopper(const nfi_call *call);
 const char *nfi_cuda_recurrence_hopper_refusal(const nfi_call *call);
 nf_status nfi_cuda_recurrence_hopper(const nfi_call *call); /* either pass */
 

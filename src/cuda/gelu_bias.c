@@ -1,6 +1,10 @@
+#include "core/composite.h"
 #include "cuda/families.h"
 #include "cuda/layout.h"
+#include "cuda/product_hopper.h"
 #include "gelu_bias_params.h"
+
+#include <stdlib.h>
 
 static nf_status run_without_bias(const nfi_call *call) {
     nfi_call pointwise = *call;
@@ -44,4 +48,10 @@ static nf_status run_with_bias(const nfi_call *call, nfi_scratch *scratch) {
 
 nf_status nfi_cuda_gelu_bias_backward(const nfi_call *call) {
     return call->out[1] ? nfi_cuda_with_scratch(call, run_with_bias) : run_without_bias(call);
+}
+
+nf_status nfi_cuda_gelu_linear_backward(const nfi_call *call) {
+    return nfi_cuda_gelu_backward_fits_hopper(call) && !getenv("NF_TRY_PLAIN_GELU")
+               ? nfi_cuda_with_scratch(call, nfi_cuda_gelu_backward_hopper)
+               : nfi_compose_gelu_linear_backward(call);
 }

@@ -184,7 +184,7 @@ static problem describe(const nfi_gemm *gemm, bool tf32) {
     describe_matrix(&p, SECOND, &gemm->a, gemm->dtype, gemm->m, gemm->k, 0);
     /* The epilogue's vectors have no alignment setting of their own, and are accessed as the result is. */
     describe_matrix(&p, RESULT, &gemm->out, gemm->out_dtype, gemm->m, gemm->n,
-                    (uintptr_t)gemm->bias | (uintptr_t)gemm->pre);
+                    (uintptr_t)gemm->bias | (uintptr_t)gemm->pre | (uintptr_t)gemm->row_sums);
     if (gemm->dtype == NF_F64)
         p.compute = CUBLAS_COMPUTE_64F;
     else if (gemm->dtype == NF_F32 && tf32)
@@ -193,6 +193,8 @@ static problem describe(const nfi_gemm *gemm, bool tf32) {
         p.epilogue = gemm->pre ? CUBLASLT_EPILOGUE_GELU_AUX : CUBLASLT_EPILOGUE_GELU;
     if (gemm->bias)
         p.epilogue |= CUBLASLT_EPILOGUE_BIAS;
+    if (gemm->row_sums)
+        p.epilogue = CUBLASLT_EPILOGUE_BGRADB;
     if (!p.epilogue)
         p.epilogue = CUBLASLT_EPILOGUE_DEFAULT;
     /* The other schemes round the partial sums of a split k to the result's type. */
@@ -229,8 +231,9 @@ static cublasStatus_t create_descriptors(plan *p) {
 }
 
 static cublasStatus_t set_epilogue_operands(const plan *p, const nfi_gemm *gemm) {
-    if (gemm->bias)
-        LT_TRY(lt.cublasLtMatmulDescSetAttribute(p->operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, &gemm->bias,
+    const void *vector = gemm->bias ? gemm->bias : gemm->row_sums;
+    if (vector)
+        LT_TRY(lt.cublasLtMatmulDescSetAttribute(p->operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, &vector,
                                                  sizeof(void *)));
     if (!gemm->pre)
         return CUBLAS_STATUS_SUCCESS;

@@ -22,7 +22,8 @@ static nf_status start_libraries(const nfi_call *call) {
     const nfi_op op = call->op;
     if (nfi_is_convolution(op))
         return nfi_cuda_conv_prepare(call);
-    if (op == NFI_OP_MATMUL || op == NFI_OP_RECURRENCE || op == NFI_OP_RECURRENCE_BACKWARD ||
+    if (op == NFI_OP_MATMUL || op == NFI_OP_WEIGHT_GRADIENT || op == NFI_OP_GELU_LINEAR_BACKWARD ||
+        op == NFI_OP_LOGIT_ERRORS || op == NFI_OP_RECURRENCE || op == NFI_OP_RECURRENCE_BACKWARD ||
         (op == NFI_OP_LINEAR_GELU && nfi_cuda_linear_gelu_needs_cublaslt(call)))
         return nfi_cuda_gemm_start(call);
     return NF_OK;

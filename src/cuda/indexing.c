@@ -69,7 +69,8 @@ static nf_status add_rows_in_order(const nfi_call *call, nfi_scratch *scratch) {
 
 nf_status nfi_cuda_embedding_backward(const nfi_call *call) {
     const nfi_view rows = as_rows(call->in[0]), *dtable = call->out[0];
-    NFI_TRY(nfi_cuda_zero(call, dtable->data, nf_dtype_size(dtable->dtype) * nfi_view_numel(dtable)));
+    if (!call->in[2])
+        NFI_TRY(nfi_cuda_zero(call, dtable->data, nf_dtype_size(dtable->dtype) * nfi_view_numel(dtable)));
     if (call->deterministic)
         return nfi_cuda_with_scratch(call, add_rows_in_order);
     indexing_plan plan = plan_indexing(&rows, dtable, call->in[1], false);

@@ -8,6 +8,7 @@
 #include "cuda/families.h"
 #include "cuda/launch.h"
 #include "cuda/matmul.h"
+#include "cuda/product_hopper.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -5,6 +5,10 @@
 #include "core/scratch.h"
 #include "cuda/families.h"
 #include "cuda/gemm.h"
+#include "cuda/layout.h"
+#include "cuda/product_hopper.h"
+
+#include <stdlib.h>
 
 /* Some of cuBLASLt's kernels put the batch, or tiles of m or n, on a grid axis that ends at 65535. */
 enum { MOST_BATCH = 65535, MOST_SIDE = 1 << 20, MOST_DEPTH = 1 << 30 };
@@ -240,10 +244,51 @@ static nf_status multiply_by_any_means(nfi_scratch *scratch) {
 nf_status nfi_cuda_matmul(const nfi_call *call) {
     if (nfi_view_width(call->in[0]) == 0)
         return call->in[2] ? spread_bias(call, call->out[0]) : nfi_call_fill(call, call->out[0], 0);
+    nf_status tried = NF_OK;
+    if (nfi_cuda_try_plain_hopper(call, &tried))
+        return tried;
     nfi_scratch scratch = {.call = call};
     const nf_status status = multiply_by_any_means(&scratch);
     nfi_scratch_free(&scratch);
     return status;
+}
+
+/* For what one call to cuBLASLt cannot do: the product in the inputs' dtype, and then a pass over it. */
+static nf_status weight_gradient_in_two(const nfi_call *call, nfi_scratch *scratch) {
+    nfi_view dy = *call->in[0], dweight;
+    nfi_view_transpose(&dy, 0, 1);
+    NFI_TRY(nfi_scratch_like(scratch, call->out[0], dy.dtype, &dweight));
+    NFI_TRY(nfi_call_op(call, (nfi_call){.op = NFI_OP_MATMUL, .in = {&dy, call->in[1]}, .out = {&dweight}}));
+    return nfi_call_op(
+        call,
+        (nfi_call){.op = call->in[2] ? NFI_OP_ADD : NFI_OP_COPY, .in = {&dweight, call->in[2]}, .out = {call->out[0]}});
+}
+
+nf_status nfi_cuda_weight_gradient(const nfi_call *call) {
+    const nfi_view *dy = call->in[0], *x = call->in[1], *dweight = call->out[0], *dbias = call->out[1];
+    nfi_gemm gemm = {.dtype = x->dtype,
+                     .out_dtype = dweight->dtype,
+                     .batch = 1,
+                     .m = dy->dims[1],
+                     .n = x->dims[1],
+                     .k = x->dims[0],
+                     .a = {.data = dy->data, .leading = dy->dims[1], .transposed = true},
+                     .b = {.data = x->data, .leading = x->dims[1]},
+                     .out = {.data = dweight->data, .leading = x->dims[1]},
+                     .row_sums = nfi_data_of(dbias),
+                     .accumulate = call->in[2] != NULL};
+    const bool fits = gemm.k > 0 && gemm.k <= MOST_DEPTH && gemm.n > 0 && nfi_max(gemm.m, gemm.n) <= MOST_SIDE;
+    bool ran = false;
+    if (fits && dbias && x->dtype != NF_F64 && getenv("NF_TRY_BGRAD"))
+        NFI_TRY(nfi_cuda_gemm(call, &gemm, &ran));
+    if (ran)
+        return NF_OK;
+    gemm.row_sums = NULL;
+    if (dbias)
+        NFI_TRY(nfi_call_sum_rows(call, dbias, dy));
+    if (fits && !getenv("NF_TRY_HALF_DW"))
+        NFI_TRY(nfi_cuda_gemm(call, &gemm, &ran));
+    return ran ? NF_OK : nfi_cuda_with_scratch(call, weight_gradient_in_two);
 }
 
 nf_status nfi_cuda_linear_gelu_cublaslt(const nfi_call *call, bool *ran) {

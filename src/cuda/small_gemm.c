@@ -31,7 +31,7 @@ bool nfi_cuda_gemm_is_small(const nfi_call *call, const nfi_gemm *gemm) {
     if (getenv("NF_TRY_NO_SMALL"))
         return false;
     return gemm->dtype == NF_F32 && gemm->out_dtype == NF_F32 && !call->tf32 && gemm->batch == 1 && !gemm->gelu &&
-           gemm->k <= MOST_DEPTH && (gemm->m + gemm->n) * gemm->k <= MOST_ELEMENTS &&
+           !gemm->row_sums && gemm->k <= MOST_DEPTH && (gemm->m + gemm->n) * gemm->k <= MOST_ELEMENTS &&
            gemm->m * gemm->n <= MOST_ELEMENTS && work_of(call, gemm, choose_tile(call, gemm)) <= MOST_WORK;
 }
 

@@ -16,48 +16,6 @@ int nf_set_grad_enabled(nf_ctx *c, int on) {
     return previous;
 }
 
-static void replace(nfi_pending *pending, nf_tensor *sum) {
-    nf_release(pending->sum);
-    *pending = (nfi_pending){.sum = sum, .owned = true};
-}
-
-/* Makes the sum one that can be added to in place. */
-static bool own(nf_ctx *c, nfi_pending *pending, const nfi_view *shape) {
-    const nfi_view layout = nfi_view_dense_like(shape, shape->dtype);
-    if (!pending->sum)
-        replace(pending, nfi_filled(c, &layout, 0));
-    else if (!pending->owned)
-        replace(pending, nfi_copied(c, &layout, pending->sum));
-    return nfi_healthy(c);
-}
-
-static void add_pending(nf_ctx *c, nfi_pending *pending, const nfi_view *shape, nf_tensor *gradient) {
-    if (!pending->sum) {
-        pending->sum = nf_retain(gradient);
-    } else if (pending->owned) {
-        nfi_add_into(c, pending->sum, gradient);
-    } else {
-        const nfi_view layout = nfi_view_dense_like(&gradient->view, shape->dtype);
-        nf_tensor *sum = nfi_tensor_new(c, &layout);
-        if (sum && nfi_will_read(c, pending->sum) && nfi_will_read(c, gradient))
-            nfi_launch(
-                c, &(nfi_call){.op = NFI_OP_ADD, .in = {&pending->sum->view, &gradient->view}, .out = {&sum->view}});
-        replace(pending, sum);
-    }
-}
-
-/* Many slices of one tensor (a packed QKV, the steps of a sequence) share one buffer, and each touches only its part.
- */
-static void add_slice(nf_ctx *c, nfi_pending *pending, const nfi_view *shape, const nfi_attrs *attrs,
-                      const nf_tensor *gradient) {
-    if (!own(c, pending, shape))
-        return;
-    nf_tensor part = {.storage = pending->sum->storage, .view = pending->sum->view};
-    const int axis = attrs->slice.axis;
-    nfi_view_slice(&part.view, axis, attrs->slice.start, gradient->view.dims[axis], attrs->slice.step);
-    nfi_add_into(c, &part, gradient);
-}
-
 /* Takes a gradient to the output that `input` came from. `slice` is NULL unless it is the gradient of a slice. */
 static void deliver(nf_ctx *c, const nfi_schedule *schedule, const nfi_operand *input, nf_tensor *gradient,
                     const nfi_attrs *slice) {
@@ -67,18 +25,18 @@ static void deliver(nf_ctx *c, const nfi_schedule *schedule, const nfi_operand *
     nfi_pending *pending =
         node->derivative ? &nfi_schedule_find(schedule, node)->outputs[input->source_output] : &for_leaf;
     if (slice) {
-        add_slice(c, pending, shape, slice, gradient);
+        nfi_pending_add_slice(c, pending, shape, slice, gradient);
     } else if (nfi_view_same_shape(&gradient->view, shape)) {
-        add_pending(c, pending, shape, gradient);
+        nfi_pending_add(c, pending, shape, gradient);
     } else {
         nf_tensor *summed = nfi_summed_to(c, gradient, shape, shape->dtype);
         if (summed)
-            add_pending(c, pending, shape, summed);
+            nfi_pending_add(c, pending, shape, summed);
         nf_release(summed);
     }
-    if (for_leaf.sum && nfi_healthy(c))
+    if (nfi_pending_total(c, &for_leaf, shape) && nfi_healthy(c))
         nfi_leaf_accumulate(c, node, for_leaf.sum);
-    nf_release(for_leaf.sum);
+    nfi_pending_replace(&for_leaf, NULL);
 }
 
 /* Returns false if no gradient reached the node. */
@@ -87,8 +45,8 @@ static bool gather(nf_ctx *c, nfi_visit *visit, nfi_gradients *g) {
     bool reached = false;
     for (int i = 0; i < node->outputs; i++) {
         nfi_pending *pending = &visit->outputs[i];
-        if (pending->sum && pending->sum->view.dtype != node->out[i].shape.dtype)
-            replace(pending, nfi_converted(c, pending->sum, node->out[i].shape.dtype));
+        if (nfi_pending_total(c, pending, &node->out[i].shape) && pending->sum->view.dtype != node->out[i].shape.dtype)
+            nfi_pending_replace(pending, nfi_converted(c, pending->sum, node->out[i].shape.dtype));
         g->out[i] = node->out[i].saved;
         g->dout[i] = pending->sum;
         reached |= pending->sum != NULL;
@@ -107,17 +65,22 @@ static void borrow_buffers(nf_ctx *c, const nfi_node *node, nfi_gradients *g) {
     for (int i = 0; i < node->inputs; i++)
         if (g->in[i] && g->in[i]->storage->is_gradient)
             return; /* the derivative might read the very buffer that it would write */
-    for (int i = 0; i < node->inputs; i++)
-        if (g->wanted[i] && !node->in[i].source->derivative)
-            g->into[i] = nfi_leaf_lend(c, node->in[i].source);
+    for (int i = 0; i < node->inputs; i++) {
+        if (!g->wanted[i] || node->in[i].source->derivative)
+            continue;
+        bool clear = false;
+        nf_tensor *buffer = nfi_leaf_lend(c, node->in[i].source, &clear);
+        (clear ? g->into : g->onto)[i] = buffer;
+    }
 }
 
 static void return_buffers(nf_ctx *c, const nfi_node *node, nfi_gradients *g) {
     for (int i = 0; i < node->inputs; i++) {
-        if (!g->into[i])
+        const nf_tensor *buffer = g->into[i] ? g->into[i] : g->onto[i];
+        if (!buffer)
             continue;
-        const bool written = nfi_healthy(c) && g->din[i] && g->din[i]->storage == g->into[i]->storage;
-        nfi_leaf_return(c, node->in[i].source, written);
+        const bool written = nfi_healthy(c) && g->din[i] && g->din[i]->storage == buffer->storage;
+        nfi_leaf_return(c, node->in[i].source, g->into[i] && !written);
         if (written)
             g->din[i] = NULL;
     }
@@ -137,7 +100,7 @@ static void visit_node(nf_ctx *c, const nfi_schedule *schedule, nfi_replay *repl
     }
     nf_scope_end(c, scope, NULL);
     for (int i = 0; i < node->outputs; i++)
-        replace(&visit->outputs[i], NULL);
+        nfi_pending_replace(&visit->outputs[i], NULL);
     if (!retain && nfi_healthy(c))
         nfi_node_free_saved(node);
 }

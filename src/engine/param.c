@@ -93,19 +93,21 @@ bool nfi_leaf_accumulate(nf_ctx *c, nfi_node *leaf, const nf_tensor *gradient) {
 }
 
 /* The lock is held for the whole loan. It is only tried, so that borrowing several buffers cannot deadlock. */
-nf_tensor *nfi_leaf_lend(nf_ctx *c, nfi_node *leaf) {
+nf_tensor *nfi_leaf_lend(nf_ctx *c, nfi_node *leaf, bool *clear) {
     parameter *p = (parameter *)leaf;
     if (pthread_mutex_trylock(&p->lock) != 0)
         return NULL;
-    if (make_gradient(c, p) && nfi_claim_gradient(c, p->gradient->storage))
+    if (make_gradient(c, p)) {
+        *clear = nfi_claim_gradient(c, p->gradient->storage);
         return p->gradient;
+    }
     pthread_mutex_unlock(&p->lock);
     return NULL;
 }
 
-void nfi_leaf_return(nf_ctx *c, nfi_node *leaf, bool written) {
+void nfi_leaf_return(nf_ctx *c, nfi_node *leaf, bool still_clear) {
     parameter *p = (parameter *)leaf;
-    if (!written)
+    if (still_clear)
         nfi_clear_gradient(c, p->gradient->storage);
     pthread_mutex_unlock(&p->lock);
 }

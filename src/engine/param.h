@@ -11,10 +11,10 @@ bool nfi_check_param(nf_ctx *c, const char *op, const char *argument, const nf_t
 /* Adds a gradient of the parameter's shape, and of any float dtype, to its buffer. */
 bool nfi_leaf_accumulate(nf_ctx *c, nfi_node *leaf, const nf_tensor *gradient);
 
-/* Lends a gradient buffer that is clear, so that a kernel can write the first gradient straight into it, or returns
- * NULL. The loan ends with nfi_leaf_return; if the buffer was not `written`, it is clear again. */
-nf_tensor *nfi_leaf_lend(nf_ctx *c, nfi_node *leaf);
-void nfi_leaf_return(nf_ctx *c, nfi_node *leaf, bool written);
+/* Lends the gradient buffer, so that a kernel can write or add a gradient straight into it, or returns NULL. If it is
+ * *clear, its memory holds anything. The loan ends with nfi_leaf_return, which is told if it is `still_clear`. */
+nf_tensor *nfi_leaf_lend(nf_ctx *c, nfi_node *leaf, bool *clear);
+void nfi_leaf_return(nf_ctx *c, nfi_node *leaf, bool still_clear);
 
 /* The parameter's own gradient buffer, or NULL if nothing has written it since it was last cleared. */
 nf_tensor *nfi_param_gradient(nf_ctx *c, const nf_tensor *param);

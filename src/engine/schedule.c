@@ -76,6 +76,6 @@ nfi_visit *nfi_schedule_find(const nfi_schedule *schedule, const nfi_node *node)
 void nfi_schedule_free(nfi_schedule *schedule) {
     for (size_t i = 0; i < schedule->count; i++)
         for (int k = 0; k < NFI_MAX_OUTPUTS; k++)
-            nf_release(schedule->visits[i].outputs[k].sum);
+            nfi_pending_replace(&schedule->visits[i].outputs[k], NULL);
     free(schedule->visits);
 }

@@ -2,13 +2,8 @@
 #ifndef NFI_ENGINE_SCHEDULE_H
 #define NFI_ENGINE_SCHEDULE_H
 
+#include "engine/pending.h"
 #include "engine/tape.h"
-
-/* The gradient of one output, as far as it has arrived. */
-typedef struct {
-    nf_tensor *sum;
-    bool owned; /* nothing else refers to its memory, so more may be added in place */
-} nfi_pending;
 
 typedef struct {
     nfi_node *node;

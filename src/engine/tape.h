@@ -15,6 +15,8 @@ typedef struct {
     nf_tensor *dout[NFI_MAX_OUTPUTS];                     /* in the output's dtype; NULL where none arrived */
     bool wanted[NFI_MAX_INPUTS];
     nf_tensor *into[NFI_MAX_INPUTS]; /* a parameter's cleared gradient buffer, to offer as a request's `into` */
+    nf_tensor
+        *onto[NFI_MAX_INPUTS]; /* or the buffer with a sum in it: a din there must be that sum plus the gradient */
 
     /* The result: any float dtype, and the input's shape or one to which it broadcasts. NULL stands for zeros. With
      * `sliced`, din[0] is the gradient of the slice attrs->slice of input 0, and the rest is zeros. */

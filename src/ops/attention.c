@@ -5,6 +5,7 @@
 #include <math.h>
 
 enum { Q, K, V, MASK, KV_LENGTHS, RANDOM_KEY };
+enum { HEADS = 1 }; /* the axis */
 
 /* A result keeps its operand's order of batch, heads and positions. So when q was cut from [batch, length, heads * d],
  * joining the heads again is a view. */
@@ -56,11 +57,26 @@ static bool plan_attention(nf_ctx *c, nfi_plan *plan) {
 
 static bool plan_backward(nf_ctx *c, nfi_plan *plan) {
     const nfi_gradients *g = plan->request->extra;
+    nf_tensor *const *into = plan->request->into;
     for (int i = Q; i <= V; i++)
-        plan->out[i] = layout_after(plan->in[i]);
+        plan->out[i] = into[i] && into[i] != g->into[i] ? into[i]->view : layout_after(plan->in[i]);
     if (g->wanted[MASK])
         plan->out[MASK] = scores_layout(plan->in[Q], plan->in[K]);
     return broadcast_mask(c, plan);
+}
+
+/* Where q, k and v are the heads of one tensor, their gradients are given the same places in another, which the
+ * backward pass then takes as that tensor's gradient without a copy. */
+static void pack_gradients(nf_ctx *c, nf_tensor *const *in, nf_tensor **into) {
+    nfi_view all = in[Q]->view;
+    if (into[Q] || into[K] || into[V] || !nfi_view_join(&all, &all, &in[K]->view, HEADS) ||
+        !nfi_view_join(&all, &all, &in[V]->view, HEADS))
+        return;
+    const nfi_view layout = layout_after(&all);
+    nf_tensor *packed = nfi_adopt(c, nfi_tensor_new(c, &layout));
+    int64_t head = 0;
+    for (int i = Q; i <= V; head += nf_dim(in[i++], HEADS))
+        into[i] = nf_slice(c, packed, HEADS, head, head + nf_dim(in[i], HEADS), 1);
 }
 
 static void attention_derivative(nf_ctx *c, nfi_gradients *g) {
@@ -73,6 +89,7 @@ static void attention_derivative(nf_ctx *c, nfi_gradients *g) {
                            .plan = plan_backward,
                            .extra = g,
                            .into = {g->into[Q], g->into[K], g->into[V], g->into[MASK]}};
+    pack_gradients(c, g->in, request.into);
     nfi_apply(c, &request);
     for (int i = Q; i <= MASK; i++)
         g->din[i] = request.out[i];

@@ -20,6 +20,9 @@ bool nfi_check_gelu_form(nf_ctx *c, const char *op, nf_gelu_form form);
 /* Gives an op's own row-major result its final shape. Unlike nf_reshape, it leaves the result writable. */
 nf_tensor *nfi_shape_result(nf_ctx *c, nf_tensor *result, const int64_t *dims, int ndim);
 
+/* The node that made x, or the tensor of which x is a reshape. x must need gradients. */
+nfi_node *nfi_node_before_reshapes(const nf_tensor *x);
+
 /* Gives, counted from the front, the place of an axis that is to be added to the view. */
 bool nfi_check_new_axis(nf_ctx *c, const char *op, const nfi_view *view, int axis, int *index);
 

@@ -16,11 +16,12 @@ static bool plan_embedding(nf_ctx *c, nfi_plan *plan) {
 
 static void embedding_derivative(nf_ctx *c, nfi_gradients *g) {
     const nfi_view layouts[NFI_MAX_OUTPUTS] = {nfi_layout(g->shape[0], nfi_compute_dtype(g->shape[0]->dtype))};
+    nf_tensor *earlier = g->onto[0] && g->onto[0]->view.dtype == layouts[0].dtype ? g->onto[0] : NULL;
     g->din[0] = nfi_apply(c, &(nfi_request){.op = NFI_OP_EMBEDDING_BACKWARD,
-                                            .in = {g->dout[0], g->in[1]},
+                                            .in = {g->dout[0], g->in[1], earlier},
                                             .plan = nfi_plan_given,
                                             .extra = layouts,
-                                            .into = {g->into[0]}});
+                                            .into = {earlier ? earlier : g->into[0]}});
 }
 
 static nf_tensor *take_rows(nf_ctx *c, nf_tensor *table, nf_tensor *indices, nfi_fault_kind fault) {

@@ -1,19 +1,24 @@
-/* Losses. */
-#include "ops/common.h"
+/* Cross-entropy. */
+#include "ops/loss.h"
 
 enum { LOSSES, LSE, COUNTED };
 
-static bool plan_cross_entropy(nf_ctx *c, nfi_plan *plan) {
-    const nfi_view *logits = plan->in[0], *targets = plan->in[1];
-    if (!nfi_check_dtype(c, plan->name, "targets", targets->dtype, NFI_INDICES) ||
+bool nfi_check_targets(nf_ctx *c, const char *op, const nfi_view *logits, const nfi_view *targets) {
+    if (!nfi_check_dtype(c, op, "targets", targets->dtype, NFI_INDICES) ||
         !nfi_require(c, logits->ndim > 0 && nfi_view_width(logits) > 0, NF_ERR_SHAPE,
-                     "%s: the logits %s have no classes", plan->name, NFI_SHAPE(logits)))
+                     "%s: the logits %s have no classes", op, NFI_SHAPE(logits)))
         return false;
-    const nfi_view rows = nfi_row_layout(logits, nfi_compute_dtype(plan->dtype));
-    plan->out[LOSSES] = plan->out[LSE] = plan->out[COUNTED] = rows;
+    const nfi_view rows = nfi_row_layout(logits, targets->dtype);
     return nfi_require(c, nfi_view_same_shape(&rows, targets), NF_ERR_SHAPE,
-                       "%s: the targets are %s, but logits of %s, with the classes last, need %s", plan->name,
+                       "%s: the targets are %s, but logits of %s, with the classes last, need %s", op,
                        NFI_SHAPE(targets), NFI_SHAPE(logits), NFI_SHAPE(&rows));
+}
+
+static bool plan_cross_entropy(nf_ctx *c, nfi_plan *plan) {
+    if (!nfi_check_targets(c, plan->name, plan->in[0], plan->in[1]))
+        return false;
+    plan->out[LOSSES] = plan->out[LSE] = plan->out[COUNTED] = nfi_layout(plan->in[1], nfi_compute_dtype(plan->dtype));
+    return true;
 }
 
 static void cross_entropy_derivative(nf_ctx *c, nfi_gradients *g) {
@@ -26,14 +31,20 @@ static void cross_entropy_derivative(nf_ctx *c, nfi_gradients *g) {
                                             .into = {g->into[0]}});
 }
 
+bool nfi_read_cross_entropy_options(nf_ctx *c, const char *op, const nf_cross_entropy_opts *opts,
+                                    nf_cross_entropy_opts *o) {
+    return nfi_read_options(c, op, opts, o, sizeof *o) &&
+           nfi_check_range(c, op, "label_smoothing", o->label_smoothing, 0, 1) &&
+           nfi_require(c, o->reduction >= NF_REDUCE_MEAN && o->reduction <= NF_REDUCE_NONE, NF_ERR_ARGUMENT,
+                       "%s: unknown reduction %d; use NF_REDUCE_MEAN, NF_REDUCE_SUM or NF_REDUCE_NONE", op,
+                       o->reduction);
+}
+
 nf_tensor *nf_cross_entropy(nf_ctx *c, nf_tensor *logits, nf_tensor *targets, const nf_cross_entropy_opts *opts) {
     const char *op = "cross_entropy";
     nf_cross_entropy_opts o;
     if (!nfi_check_tensor(c, op, "logits", logits) || !nfi_check_tensor(c, op, "targets", targets) ||
-        !nfi_read_options(c, op, opts, &o, sizeof o) ||
-        !nfi_check_range(c, op, "label_smoothing", o.label_smoothing, 0, 1) ||
-        !nfi_require(c, o.reduction >= NF_REDUCE_MEAN && o.reduction <= NF_REDUCE_NONE, NF_ERR_ARGUMENT,
-                     "%s: unknown reduction %d; use NF_REDUCE_MEAN, NF_REDUCE_SUM or NF_REDUCE_NONE", op, o.reduction))
+        !nfi_read_cross_entropy_options(c, op, opts, &o))
         return NULL;
     const nf_scope scope = nf_scope_begin(c);
     nfi_request request = {.op = NFI_OP_CROSS_ENTROPY,

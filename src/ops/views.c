@@ -42,6 +42,13 @@ static void reshape_derivative(nf_ctx *c, nfi_gradients *g) {
     g->din[0] = nf_reshape(c, g->dout[0], g->shape[0]->dims, g->shape[0]->ndim);
 }
 
+nfi_node *nfi_node_before_reshapes(const nf_tensor *x) {
+    nfi_node *node = nfi_node_of(x);
+    while (node->derivative == reshape_derivative)
+        node = node->in[0].source;
+    return node;
+}
+
 /* Fills in the one length that may be -1. */
 static bool resolve_shape(nf_ctx *c, const nfi_view *from, const int64_t *dims, int ndim, nfi_view *to) {
     int unknown = -1;

@@ -1,0 +1,228 @@
+/* Launches the kernels that are built on kernels/product_hopper.cuh. The first two inputs of each call are multiplied.
+ */
+#include "cuda/product_hopper.h"
+
+#include "cuda/layout.h"
+#include "product_hopper_params.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum {
+    THREADS = 384,
+    GROUP_WARPS = 4,
+    CONSUMER_WARPS = 8,
+    SLAB_ROW_BYTES = 128,
+    MOST_STAGES = 8,
+    BAND_ROWS = 2048,
+    BARRIER_BYTES = 1024,
+    OUTBOX_BYTES = CONSUMER_WARPS * NFI_OUTBOX_SLOTS * NFI_STORE_BYTES,
+    INBOX_BYTES = CONSUMER_WARPS * NFI_INBOX_SLOTS * NFI_STORE_BYTES + BARRIER_BYTES
+};
+
+static const char *refusal(const nfi_call *call, const nfi_view *y) {
+    const nfi_view *x = call->in[0];
+    if (nfi_cuda_card_of(call)->tier < NFI_TIER_HOPPER)
+        return "Hopper's kernel is not available on this card, or NF_KERNELS rules it out";
+    if (!nfi_is_half(x->dtype))
+        return "Hopper's kernel takes only f16 and bf16";
+    if (!nfi_cuda_tma_fits(x) || !nfi_cuda_tma_fits(call->in[1]) || !nfi_cuda_tma_fits(y) || y->dims[1] % 8 != 0)
+        return "Hopper's kernel needs rows that are aligned to 16 bytes";
+    if (nfi_max(nfi_max(x->dims[0], x->dims[1]), y->dims[1]) > 1 << 30)
+        return "Hopper's kernel counts rows in 32 bits";
+    return NULL;
+}
+
+typedef struct {
+    int rows, columns, cluster;
+} tiling;
+
+/* From the one that moves least data for each product to the one that spreads a small problem furthest. */
+static const tiling tilings[] = {{128, 192, 2}, {128, 192, 1}, {128, 128, 2}, {128, 128, 1}, {64, 128, 1}, {64, 64, 1}};
+
+/* A rough count of cycles. A step is bound by the tensor cores or by L2, and a tile's epilogue hides behind the next
+ * tile's steps if there are enough of them. */
+static double estimate_cycles(const nfi_call *call, int64_t columns, tiling tile) {
+    const double sums_per_cycle = 32, bytes_per_cycle = 56, epilogue_cycles_per_sum = 0.2;
+    const int64_t rows = call->in[0]->dims[0];
+    const int64_t tiles = nfi_ceil_div(rows, (int64_t)tile.rows * tile.cluster) * nfi_ceil_div(columns, tile.columns);
+    const int64_t waves = nfi_ceil_div(tiles * tile.cluster, nfi_cuda_card_of(call)->multiprocessors);
+    const int64_t steps = nfi_ceil_div(call->in[0]->dims[1], NFI_SLAB_COLUMNS);
+    const int64_t step_bytes = (nfi_min(rows, tile.rows) + tile.columns / tile.cluster) * SLAB_ROW_BYTES;
+    const double sums = (double)tile.rows * tile.columns, epilogue = sums * epilogue_cycles_per_sum;
+    const double products = (double)steps * fmax(sums / sums_per_cycle, (double)step_bytes / bytes_per_cycle);
+    return (double)(waves - 1) * fmax(products, (products + epilogue) / 2) + products + epilogue;
+}
+
+static tiling choose_tiling(const nfi_call *call, int64_t columns) {
+    tiling best = tilings[0];
+    for (int i = 1; i < NFI_COUNT(tilings); i++)
+        if (estimate_cycles(call, columns, tilings[i]) <
+            0.96 * estimate_cycles(call, columns, best)) /* closer than that, order decides */
+            best = tilings[i];
+    return best;
+}
+
+static nf_status map_rows(const nfi_call *call, const nfi_view *view, int rows, nfi_tensor_map *map) {
+    return nfi_cuda_tensor_map(call, view, (const int[]){rows, NFI_SLAB_COLUMNS}, map);
+}
+
+typedef struct {
+    nfi_cuda_kernel kernel; /* comes with its file, its entry and the epilogue's macros */
+    bool by_columns;        /* the weight is [k, columns] */
+    int epilogue_bytes;     /* of shared memory */
+    nfi_cuda_grid grid;
+    tiling tile;
+} product_plan;
+
+/* Completes the plan, and describes the product that gives y. */
+static nf_status plan_product(const nfi_call *call, const nfi_view *y, product_plan *plan, nfi_hopper_product *p) {
+    const nfi_view *x = call->in[0];
+    const tiling tile = plan->tile = choose_tiling(call, y->dims[1]);
+    *p = (nfi_hopper_product){
+        .rows = (int)y->dims[0],
+        .columns = (int)y->dims[1],
+        .k_steps = (int)nfi_ceil_div(x->dims[1], NFI_SLAB_COLUMNS),
+        .row_tiles = (unsigned)nfi_ceil_div(y->dims[0], (int64_t)tile.rows * tile.cluster),
+        .column_tiles = (unsigned)nfi_ceil_div(y->dims[1], tile.columns),
+        .band =
+            (unsigned)((getenv("NF_TRY_BAND") ? atoi(getenv("NF_TRY_BAND")) : BAND_ROWS) / (tile.rows * tile.cluster)),
+    };
+    NFI_TRY(map_rows(call, x, tile.rows, &p->x));
+    NFI_TRY(
+        map_rows(call, call->in[1], (plan->by_columns ? NFI_SLAB_COLUMNS : tile.columns) / tile.cluster, &p->weight));
+    NFI_TRY(map_rows(call, y, NFI_STORE_ROWS, &p->y));
+
+    const int stage_bytes = (tile.rows + tile.columns) * SLAB_ROW_BYTES;
+    const int other_bytes = plan->epilogue_bytes + BARRIER_BYTES;
+    const int stages = (int)nfi_min((nfi_cuda_card_of(call)->shared_bytes - other_bytes) / stage_bytes, MOST_STAGES);
+    plan->grid = (nfi_cuda_grid){.threads = THREADS,
+                                 .shared_bytes = stages * stage_bytes + other_bytes,
+                                 .cluster = tile.cluster > 1 ? tile.cluster : 0,
+                                 .starts_early = true,
+                                 .why = "Hopper, a half dtype and aligned rows"};
+    nfi_cuda_define_type(&plan->kernel, "ELEMENT", x->dtype);
+    nfi_cuda_define(&plan->kernel, "TILE_ROWS", tile.rows);
+    nfi_cuda_define(&plan->kernel, "TILE_COLUMNS", tile.columns);
+    nfi_cuda_define(&plan->kernel, "CLUSTER", tile.cluster);
+    nfi_cuda_define(&plan->kernel, "STAGES", stages);
+    nfi_cuda_define(&plan->kernel, "BY_COLUMNS", plan->by_columns);
+    nfi_cuda_define(&plan->kernel, "SHARED_BYTES", plan->grid.shared_bytes);
+
+    int resident = 0;
+    NFI_TRY(nfi_cuda_resident(call, &plan->kernel, plan->grid, &resident));
+    plan->grid.blocks = nfi_min((int64_t)p->row_tiles * p->column_tiles, resident) * tile.cluster;
+    return NF_OK;
+}
+
+/* ---- LINEAR_GELU ---- */
+
+const char *nfi_cuda_linear_gelu_hopper_refusal(const nfi_call *call) {
+    const char *why = refusal(call, call->out[0]);
+    return !why && (uintptr_t)nfi_data_of(call->in[2]) % 4 != 0 ? "Hopper's kernel needs a bias aligned to 4 bytes"
+                                                                : why;
+}
+
+nf_status nfi_cuda_linear_gelu_hopper(const nfi_call *call) {
+    const nfi_view *pre = call->out[1];
+    product_plan plan = {.kernel = {.file = "linear_gelu_hopper.cu", .entry = "linear_gelu_hopper"},
+                         .epilogue_bytes = OUTBOX_BYTES};
+    nfi_cuda_define(&plan.kernel, "GELU_TANH", call->attrs.gelu_form == NF_GELU_TANH);
+    nfi_cuda_define(&plan.kernel, "SAVE_PRE", pre != NULL);
+    nfi_hopper_linear_gelu params = {.bias = nfi_data_of(call->in[2])};
+    NFI_TRY(plan_product(call, call->out[0], &plan, &params.product));
+    if (pre)
+        NFI_TRY(map_rows(call, pre, NFI_STORE_ROWS, &params.pre));
+    return nfi_cuda_launch(call, &plan.kernel, plan.grid, &params);
+}
+
+bool nfi_cuda_try_plain_hopper(const nfi_call *original, nf_status *status) {
+    if (!getenv("NF_TRY_OWN_PRODUCT") || original->in[0]->ndim != 2)
+        return false;
+    nfi_call copy = *original, *call = &copy;
+    nfi_view weight = *call->in[1];
+    product_plan plan = {.kernel = {.file = "linear_gelu_hopper.cu", .entry = "linear_gelu_hopper"},
+                         .by_columns = weight.strides[1] == 1,
+                         .epilogue_bytes = OUTBOX_BYTES};
+    if (!plan.by_columns)
+        nfi_view_transpose(&weight, 0, 1);
+    call->in[1] = &weight;
+    if (nfi_cuda_linear_gelu_hopper_refusal(call))
+        return false;
+    nfi_cuda_define(&plan.kernel, "GELU_TANH", 2);
+    nfi_cuda_define(&plan.kernel, "SAVE_PRE", 1);
+    nfi_hopper_linear_gelu params = {.bias = nfi_data_of(call->in[2])};
+    *status = plan_product(call, call->out[0], &plan, &params.product);
+    params.pre = params.product.y;
+    if (*status == NF_OK)
+        *status = nfi_cuda_launch(call, &plan.kernel, plan.grid, &params);
+    return true;
+}
+
+/* ---- GELU_LINEAR_BACKWARD ---- */
+
+bool nfi_cuda_gelu_backward_fits_hopper(const nfi_call *call) {
+    return !refusal(call, call->out[0]) && nfi_cuda_tma_fits(call->in[2]);
+}
+
+nf_status nfi_cuda_gelu_backward_hopper(const nfi_call *call, nfi_scratch *scratch) {
+    const nfi_view *dbias = call->out[1];
+    product_plan plan = {.kernel = {.file = "gelu_backward_hopper.cu", .entry = "gelu_backward_hopper"},
+                         .by_columns = true,
+                         .epilogue_bytes = INBOX_BYTES};
+    nfi_cuda_define(&plan.kernel, "GELU_TANH", call->attrs.gelu_form == NF_GELU_TANH);
+    nfi_hopper_gelu_backward params = {0};
+    NFI_TRY(plan_product(call, call->out[0], &plan, &params.product));
+    NFI_TRY(map_rows(call, call->in[2], NFI_STORE_ROWS, &params.pre));
+    const int64_t groups = (int64_t)params.product.row_tiles * plan.tile.cluster * GROUP_WARPS;
+    if (dbias) {
+        params.partials = nfi_scratch_alloc(scratch, sizeof(float) * groups * params.product.columns);
+        NFI_TRY(call->error->status);
+    }
+    NFI_TRY(nfi_cuda_launch(call, &plan.kernel, plan.grid, &params));
+    return nfi_cuda_sum_partials(call, params.partials, groups, dbias, NULL);
+}
+
+/* ---- LOGIT_ERRORS ---- */
+
+bool nfi_cuda_logit_errors_fit_hopper(const nfi_call *call) {
+    return call->out[3] && call->in[0]->dtype == NF_BF16 && !call->in[2] && call->attrs.logits.smoothing == 0 &&
+           call->in[0]->dims[1] % 8 == 0 && !refusal(call, call->out[2]);
+}
+
+nf_status nfi_cuda_logit_errors_hopper(const nfi_call *call, nfi_scratch *scratch) {
+    const nfi_view *x = call->in[0], *targets = call->in[3], *errors = call->out[2];
+    const int64_t rows = x->dims[0];
+    product_plan plan = {.kernel = {.file = "logit_errors_hopper.cu", .entry = "logit_powers_hopper"},
+                         .epilogue_bytes = OUTBOX_BYTES};
+    nfi_hopper_logit_errors params = {.x = x->data,
+                                      .weight = call->in[1]->data,
+                                      .targets = targets->data,
+                                      .errors = errors->data,
+                                      .fault = nfi_cuda_fault_sink(call),
+                                      .losses = call->out[0]->data,
+                                      .counted = call->out[1]->data,
+                                      .factors = call->out[3]->data,
+                                      .ignored = NF_IGNORE_INDEX,
+                                      .classes = (int)call->attrs.logits.classes,
+                                      .depth = (int)x->dims[1],
+                                      .fault_kind = NFI_FAULT_TARGET};
+    NFI_TRY(plan_product(call, errors, &plan, &params.product));
+    params.shares = nfi_scratch_alloc(scratch, sizeof *params.shares * params.product.column_tiles * rows);
+    params.rows = nfi_scratch_alloc(scratch, sizeof *params.rows * rows);
+    params.target_logits = nfi_scratch_alloc(scratch, sizeof *params.target_logits * rows);
+    params.overflowed = nfi_scratch_alloc(scratch, sizeof *params.overflowed);
+    NFI_TRY(call->error->status);
+
+    const nfi_cuda_grid by_rows = {
+        .blocks = nfi_ceil_div(rows, NFI_LOGIT_ROWS), .threads = NFI_LOGIT_THREADS, .starts_early = true};
+    nfi_cuda_kernel begin = {.file = "logit_rows.cu", .entry = "logit_rows_begin"};
+    const nfi_cuda_kernel end = {.file = "logit_rows.cu", .entry = "logit_rows_end"};
+    nfi_cuda_define_operand(&begin, "TARGET", targets);
+    NFI_TRY(nfi_cuda_launch(call, &begin, by_rows, &params));
+    for (params.again = 0; params.again < 2; params.again++) {
+        NFI_TRY(nfi_cuda_launch(call, &plan.kernel, plan.grid, &params));
+        NFI_TRY(nfi_cuda_launch(call, &end, by_rows, &params));
+    }
+    return NF_OK;
+}

@@ -1,0 +1,29 @@
+/* The gradient of one output, as far as it has arrived in a backward pass. `shape` is always that output's. */
+#ifndef NFI_ENGINE_PENDING_H
+#define NFI_ENGINE_PENDING_H
+
+#include "core/context.h"
+
+typedef struct {
+    nf_tensor *sum;
+    bool owned; /* nothing else refers to its memory, so more may be added in place */
+
+    /* Not yet in the sum: one view of the gradients of neighbouring slices, which lay side by side in memory. */
+    nf_tensor *run;
+    int axis;
+    int64_t start;
+} nfi_pending;
+
+void nfi_pending_add(nf_ctx *c, nfi_pending *pending, const nfi_view *shape, nf_tensor *gradient);
+
+/* Adds the gradient of the slice attrs->slice. */
+void nfi_pending_add_slice(nf_ctx *c, nfi_pending *pending, const nfi_view *shape, const nfi_attrs *attrs,
+                           nf_tensor *gradient);
+
+/* Completes pending->sum and lends it. NULL if nothing has arrived. */
+nf_tensor *nfi_pending_total(nf_ctx *c, nfi_pending *pending, const nfi_view *shape);
+
+/* Drops all that it holds, and takes over a new tensor (nullable) as its sum. */
+void nfi_pending_replace(nfi_pending *pending, nf_tensor *sum);
+
+#endif
