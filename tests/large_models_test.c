@@ -1,4 +1,4 @@
-/* GPT-2 at its large sizes. On a GPU these need about 32 GiB, and 19 GB in the temporary folder. The CPU runs the same
+/* GPT-2 at its large sizes. On a GPU these need about 32 GiB, and 19 GB in the current folder. The CPU runs the same
  * steps on a small model. */
 #include "support/files.h"
 
