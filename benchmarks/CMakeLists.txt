@@ -10,6 +10,7 @@ target_link_libraries(bench_kernels PRIVATE bench_suite bench_driver)
 add_executable(bench_models
     models/gpt.c
     models/lenet.c
+    models/lora_op.c
     models/lstm.c
     models/main.c
     models/mlp.c
@@ -40,7 +41,8 @@ if(NF_BUILD_TESTS)
 
     # The program fails if a loss does not fall.
     set(works "step mlp 4-20x3-4 batch 8 f32" "step lenet batch 4 f32" "step resnet18 batch 2 bf16 size 33"
-              "step lstm 2x16 batch 3x5 half" "step gpt 2x64 2x16 bf16 vocab 301")
+              "step lstm 2x16 batch 3x5 half" "step gpt 2x64 2x16 bf16 vocab 301"
+              "lora op 2x5x40 rank 3 adapters 2")
     list(TRANSFORM works PREPEND --work=)
     nf_add_test(bench_models PROGRAM bench_models ARGS ${works})
 

@@ -1,7 +1,7 @@
 # Writes the kernel sources as a C table, for src/cuda/sources.h.
 #   cmake -DROOT=<source tree> -DOUTPUT=<file.c> -P embed_kernels.cmake
 file(GLOB names RELATIVE "${ROOT}/kernels" "${ROOT}/kernels/*.cu" "${ROOT}/kernels/*.cuh" "${ROOT}/kernels/*.h")
-list(APPEND names base/formulas.h base/optim_step.h base/philox.h)
+list(APPEND names base/formulas.h base/lora_layout.h base/optim_step.h base/philox.h)
 
 set(arrays "")
 set(rows "")

@@ -44,6 +44,7 @@ GROUPS = (
     Group("LSTM step", r"step lstm ", suite="models", least_ratio=1.0),
     Group("GPT-2 124M step", rf"{GPT2}$", suite="models", least_ratio=1.15),
     Group("GPT-2 124M decoding", r"decode ", suite="models", least_ratio=2.0),
+    Group("Batched LoRA", r"lora op ", suite="models", least_ratio=2.0),
     Group("Pointwise ops", r"pointwise ", suite="ops", least_ratio=1 / 1.1),
     Group("Reductions", r"reduce ", suite="ops", least_ratio=1 / 1.1),
     Group("CPU", r"", suite="cpu", least_ratio=0.5),

@@ -10,6 +10,7 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from . import networks
+from .lora import lora_step
 from .results import COMPILE_GRAPH, FIRST_STEP, GRAPH, PEAK
 from .works import Work
 
@@ -33,6 +34,8 @@ class Task:
 def step_peers(work: Work) -> list[str]:
     if work.kind == "decode":
         return [GRAPH]
+    if work.kind == "lora":
+        return [GRAPH, COMPILE_GRAPH] if work.model == "op" else []
     if work.unpadded:  # it is judged against our own padded row
         return []
     if work.model == "lstm":  # torch.compile does not trace nn.LSTM
@@ -111,6 +114,8 @@ def decoding_step(device: str) -> Step:
 
 def make_step(work: Work, compiled: bool, device: str) -> Step:
     torch.backends.cudnn.benchmark = True
+    if work.kind == "lora":
+        return lora_step(work, compiled, device)
     return decoding_step(device) if work.kind == "decode" else training_step(work, compiled, device)
 
 

@@ -16,6 +16,7 @@ MODEL_WORKS = [
     GPT2,
     GPT2 + UNPADDED,
     "decode gpt2-124m batch 1, per token",
+    "lora op 4x64x4096 rank 16 adapters 64",
 ]
 
 CPU_WORKS = [
@@ -119,7 +120,7 @@ class Work:
 
     @property
     def is_model(self) -> bool:
-        return self.kind in ("step", "decode")
+        return self.kind in ("step", "decode", "lora")
 
     @property
     def model(self) -> str:

@@ -18,6 +18,7 @@ static const struct {
     {"step gpt2-124m BATCHxLENGTH bf16", build_gpt2_124m},
     {"step gpt2-124m BATCHxLENGTH bf16 vocab TOKENS", build_gpt2_124m},
     {"step gpt LAYERSxWIDTH BATCHxLENGTH bf16 vocab TOKENS", build_gpt},
+    {"lora op LAYERSxROWSxWIDTH rank RANK adapters COUNT", build_lora_op},
 };
 
 static const char *const gpu_works[] = {
@@ -27,6 +28,8 @@ static const char *const gpu_works[] = {
     "step lstm 2x512 batch 64x256 half",
     "step gpt2-124m 16x1024 bf16",
     "step gpt2-124m 16x1024 bf16 vocab 50257",
+    "lora op 4x64x4096 rank 16 adapters 64",
+    "lora op 4x2048x4096 rank 16 adapters 8",
     NULL,
 };
 

@@ -50,6 +50,7 @@ bool build_resnet18(model *m);
 bool build_lstm(model *m);
 bool build_gpt(model *m);
 bool build_gpt2_124m(model *m);
+bool build_lora_op(model *m);
 
 /* The functions of the suite. */
 bool model_open(job *j, model_builder build, const int64_t sizes[MAX_SIZES]);

@@ -16,6 +16,7 @@
 #include "interop.h"
 #include "io.h"
 #include "kernel.h"
+#include "lora.h"
 #include "module.h"
 #include "nn.h"
 #include "ops.h"

@@ -54,6 +54,11 @@ nf_status nfi_fail_fault(nfi_error *error, nfi_fault_kind kind, int64_t value, i
         [NFI_FAULT_SEQUENCE_LENGTH] = {"rnn: length", "steps", "lengths run from 0 to the number of steps"},
         [NFI_FAULT_KV_LENGTH] = {"attention: key length", "keys", "kv_lengths run from 0 to the number of keys"},
     };
+    if (kind == NFI_FAULT_ADAPTER)
+        return nfi_fail(error, NF_ERR_INDEX,
+                        "lora_apply: a row names adapter %" PRId64
+                        ", which is not in the pool; acquire it first, or use NF_LORA_NONE",
+                        value);
     if (kind == NFI_FAULT_WEIGHT)
         return nfi_fail(error, NF_ERR_INDEX,
                         "multinomial: weight %" PRId64 " of row %" PRId64

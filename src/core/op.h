@@ -3,6 +3,7 @@
 #define NFI_CORE_OP_H
 
 #include "base/error.h"
+#include "base/lora_layout.h"
 #include "core/view.h"
 #include "core/window.h"
 
@@ -119,6 +120,7 @@ typedef union {
     int8_t axes[NF_MAX_DIMS]; /* of a permutation */
     nfi_window window;
     nfi_channel_norm channel_norm;
+    nfi_lora_parts lora;
     nf_gelu_form gelu_form;
     double label_smoothing;
     void *function; /* the state of a user's function */
@@ -137,6 +139,7 @@ typedef enum {
     NFI_FAULT_FEW_WEIGHTS, /* the value is how many are above 0, and the limit how many must be */
     NFI_FAULT_ASSIGN_AT,
     NFI_FAULT_TARGET,
+    NFI_FAULT_ADAPTER,
     NFI_FAULT_SEQUENCE_LENGTH,
     NFI_FAULT_STEP, /* the value is the step's demand, and the limit the graph's rows */
     NFI_FAULT_KV_LENGTH

@@ -179,6 +179,7 @@ static const struct {
     [NFI_OP_EMBEDDING_BACKWARD] = {nfi_cpu_embedding_backward, true},
     [NFI_OP_ASSIGN_AT] = {nfi_cpu_assign_at, false},
     [NFI_OP_ROPE] = {nfi_cpu_rope, false},
+    [NFI_OP_LORA] = {nfi_cpu_lora, false},
     [NFI_OP_ARANGE] = {nfi_cpu_arange, false},
     [NFI_OP_RANDOM_KEY] = {nfi_cpu_random_key, false},
     [NFI_OP_UNIFORM] = {nfi_cpu_sample, false},

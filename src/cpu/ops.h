@@ -14,6 +14,7 @@ nfi_cpu_op nfi_cpu_pointwise, nfi_cpu_reduce, nfi_cpu_add_norm, nfi_cpu_embeddin
     nfi_cpu_random_key, nfi_cpu_sample, nfi_cpu_dropout, nfi_cpu_optim_step, nfi_cpu_optim_rate;
 nfi_cpu_op nfi_cpu_conv, nfi_cpu_pool, nfi_cpu_channel_norm, nfi_cpu_channel_norm_backward;
 nfi_cpu_op nfi_cpu_rope;
+nfi_cpu_op nfi_cpu_lora;
 
 /* These take no halves, and are reached through nfi_cpu_widened. */
 nfi_cpu_op nfi_cpu_softmax, nfi_cpu_softmax_backward, nfi_cpu_cross_entropy, nfi_cpu_cross_entropy_backward,

@@ -58,6 +58,7 @@ static const nfi_cuda_launcher launchers[NFI_OP_COUNT] = {
     [NFI_OP_EMBEDDING_BACKWARD] = nfi_cuda_embedding_backward,
     [NFI_OP_ASSIGN_AT] = nfi_cuda_assign_at,
     [NFI_OP_ROPE] = nfi_cuda_rope,
+    [NFI_OP_LORA] = nfi_cuda_lora,
     [NFI_OP_ARANGE] = nfi_cuda_arange,
     [NFI_OP_RANDOM_KEY] = nfi_cuda_random_key,
     [NFI_OP_UNIFORM] = nfi_cuda_sample,

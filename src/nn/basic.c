@@ -18,13 +18,14 @@ static nf_tensor *linear_forward(nf_ctx *c, const nf_module *m, nf_tensor *x) {
     return nf_linear(c, x, nfi_member_tensor(m, NFI_WEIGHT), nfi_member_tensor(m, NFI_BIAS));
 }
 
+const nfi_layer_kind nfi_linear_kind = {"Linear", linear_forward};
+
 nf_module *nf_linear_new(nf_ctx *c, int64_t in, int64_t out, uint32_t flags) {
-    static const nfi_layer_kind kind = {"Linear", linear_forward};
     const char *op = "linear_new";
     if (!nfi_check_size(c, op, "in", in, 0) || !nfi_check_size(c, op, "out", out, 0) ||
         !nfi_check_flags(c, op, flags, NF_NO_BIAS))
         return NULL;
-    nf_module *m = nfi_module_new(c, &kind, NULL, 0);
+    nf_module *m = nfi_module_new(c, &nfi_linear_kind, NULL, 0);
     nfi_add_weight_and_bias(c, m, NF_DIMS(out, in), out, flags);
     return nfi_module_finish(c, m);
 }

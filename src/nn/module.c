@@ -25,15 +25,18 @@ nf_module *nfi_module_new(nf_ctx *c, const nfi_layer_kind *kind, const void *set
     return m;
 }
 
+static void free_member(const nfi_member *member) {
+    free(member->name);
+    nf_release(member->tensor);
+    if (member->child)
+        nfi_module_release(member->child);
+}
+
 void nfi_module_release(nf_module *m) {
     if (atomic_fetch_sub(&m->references, 1) != 1)
         return;
-    for (size_t i = 0; i < m->count; i++) {
-        free(m->members[i].name);
-        nf_release(m->members[i].tensor);
-        if (m->members[i].child)
-            nfi_module_release(m->members[i].child);
-    }
+    for (size_t i = 0; i < m->count; i++)
+        free_member(&m->members[i]);
     free(m->members);
     free(m);
 }
@@ -87,6 +90,15 @@ nfi_member *nfi_module_find(nf_ctx *c, const char *op, const nf_module *m, const
         m = member->child;
         name += length + 1;
     }
+}
+
+void nfi_module_remove(nf_module *m, const char *name) {
+    nfi_member *member = member_named(m, name, strlen(name));
+    if (!member)
+        return;
+    free_member(member);
+    m->count--;
+    memmove(member, member + 1, (size_t)(m->members + m->count - member) * sizeof *member);
 }
 
 nf_module *nf_module_child(nf_ctx *c, const nf_module *module, const char *path) {

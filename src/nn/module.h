@@ -9,6 +9,9 @@ typedef struct {
     nf_tensor *(*forward)(nf_ctx *c, const nf_module *m, nf_tensor *x); /* x is checked, and a scope is open */
 } nfi_layer_kind;
 
+/* A Linear that has no adapter, so that its weight and bias are all that there is to it. */
+extern const nfi_layer_kind nfi_linear_kind;
+
 /* A parameter, a buffer or a child. With neither tensor nor child, it keeps the place of a bias that a layer lacks. */
 typedef struct {
     char *name;
@@ -62,8 +65,14 @@ void nfi_module_recompute(nf_ctx *c, const nf_module *m, nfi_module_body body, c
 /* The container of a transformer's blocks, or NULL for any other module. */
 const nf_module *nfi_transformer_blocks(const nf_module *m);
 
+/* The path of a member of the module at `prefix`, which is "" for the root. The caller frees it. */
+char *nfi_join_path(nf_ctx *c, const char *prefix, const char *name);
+
 /* The member at a path. Where there is none, the error names the op. */
 nfi_member *nfi_module_find(nf_ctx *c, const char *op, const nf_module *m, const char *path);
+
+/* Frees the member of this name, if there is one, and closes the gap. */
+void nfi_module_remove(nf_module *m, const char *name);
 
 /* A module of this kind. */
 bool nfi_check_layer(nf_ctx *c, const char *op, const nf_module *m, const nfi_layer_kind *kind);

@@ -43,7 +43,7 @@ static bool is_selected(const listing *list, const nf_tensor *t) {
            !(list->which & NF_STATE_UNIQUE && first_place(list, t) < list->count);
 }
 
-static char *joined(nf_ctx *c, const char *prefix, const char *name) {
+char *nfi_join_path(nf_ctx *c, const char *prefix, const char *name) {
     char *path = NULL;
     return asprintf(&path, "%s%s%s", prefix, *prefix ? "." : "", name) < 0 ? nfi_out_of_memory(c, "a path") : path;
 }
@@ -55,7 +55,7 @@ static void append(nf_ctx *c, listing *list, const char *prefix, nfi_member *mem
         return;
     }
     list->entries = entries;
-    entries[list->count++] = (entry){joined(c, prefix, member->name), nf_retain(member->tensor), member};
+    entries[list->count++] = (entry){nfi_join_path(c, prefix, member->name), nf_retain(member->tensor), member};
 }
 
 /* A module's parameters, then its buffers, then its children. */
@@ -67,7 +67,7 @@ static void collect(nf_ctx *c, listing *list, const nf_module *m, const char *pr
                 append(c, list, prefix, &m->members[i]);
         }
     for (size_t i = 0; i < m->count && nfi_healthy(c); i++) {
-        char *path = m->members[i].child ? joined(c, prefix, m->members[i].name) : NULL;
+        char *path = m->members[i].child ? nfi_join_path(c, prefix, m->members[i].name) : NULL;
         if (path)
             collect(c, list, m->members[i].child, path);
         free(path);

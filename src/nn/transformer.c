@@ -86,11 +86,13 @@ static nf_tensor *feed_forward(nf_ctx *c, const nf_module *block, nf_tensor *x) 
     const nf_transformer_opts *s = nfi_settings(block);
     const nf_module *up = part(block, LINEAR1);
     const nf_scope scope = nf_scope_begin(c);
+    const nf_gelu_form form = s->activation == NF_ACTIVATION_GELU ? NF_GELU_ERF : NF_GELU_TANH;
     if (s->activation == NF_ACTIVATION_RELU)
         x = nf_relu(c, nf_forward(c, up, x));
+    else if (up->kind != &nfi_linear_kind)
+        x = nf_gelu(c, nf_forward(c, up, x), form);
     else
-        x = nf_linear_gelu(c, x, nfi_member_tensor(up, NFI_WEIGHT), nfi_member_tensor(up, NFI_BIAS),
-                           s->activation == NF_ACTIVATION_GELU ? NF_GELU_ERF : NF_GELU_TANH);
+        x = nf_linear_gelu(c, x, nfi_member_tensor(up, NFI_WEIGHT), nfi_member_tensor(up, NFI_BIAS), form);
     return nf_scope_end(c, scope, drop(c, block, nf_forward(c, part(block, LINEAR2), drop(c, block, x))));
 }
 
