@@ -181,7 +181,8 @@ void nfi_replay_end(nfi_replay *replay) {
             nfi_node_release(replay->twins[i]);
     free(replay->twins);
     nfi_segment_release(replay->segment);
-    *replay = (nfi_replay){0};
+    replay->segment = NULL;
+    replay->twins = NULL;
 }
 
 static bool check_repeated(nf_ctx *c, const nfi_segment *s, bool same) {
