@@ -172,7 +172,7 @@ typedef enum { NONE, OTHER_OPS, MORE_OPS, GIVES_UP, RUNS_BACKWARD } mistake;
 typedef struct {
     nf_tensor *gain; /* a parameter that is not among the inputs */
     mistake mistake;
-    int runs, releases;
+    int runs, releases, tf32;
 } record;
 
 /* gain * x * x, x itself, and x as integers. */
@@ -181,6 +181,7 @@ static nf_status forward(nf_ctx *c, nf_tensor *const *in, nf_tensor **out, void 
     const mistake now = r->runs++ > 0 ? r->mistake : NONE;
     nf_tensor *x = now == MORE_OPS ? nf_exp(c, in[0]) : in[0];
     out[0] = nf_mul(c, r->gain, now == OTHER_OPS ? nf_exp(c, x) : nf_mul(c, x, x));
+    r->tf32 = nf_set_tf32(c, NF_TF32_OFF);
     out[1] = in[0];
     out[2] = nf_cast(c, in[0], NF_I32);
     if (r->mistake == RUNS_BACKWARD)
@@ -209,10 +210,11 @@ static nf_tensor *scalar_param(nf_ctx *c, double value) {
 static void a_function_runs_once_for_each_pass(void **state) {
     nf_ctx *c = *state;
     record r = {.gain = scalar_param(c, 5)};
+    nf_set_tf32(c, NF_TF32_CONV);
     nf_tensor *x = scalar_param(c, 3), *y = sum_of_outputs(c, &r, nf_neg(c, x));
     assert_values(c, y, 42);
     nf_backward(c, y, NULL, NF_BACKWARD_RETAIN);
-    assert_true(r.runs == 2 && r.releases == 0);
+    assert_true(r.runs == 2 && r.releases == 0 && r.tf32 == NF_TF32_CONV);
     nf_backward(c, y, NULL, 0);
     assert_true(r.runs == 3 && r.releases == 1);
     assert_values(c, nf_grad(c, x), 2 * 29);

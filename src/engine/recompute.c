@@ -9,7 +9,8 @@
 #include <string.h>
 
 typedef struct {
-    bool grad_enabled, tf32, deterministic, in_backward;
+    bool grad_enabled, deterministic, in_backward;
+    int tf32;
     nf_dtype autocast;
 } modes;
 
@@ -49,7 +50,7 @@ void nfi_segment_release(nfi_segment *segment) {
 }
 
 static modes modes_of(const nf_ctx *c) {
-    return (modes){c->grad_enabled, c->tf32, c->deterministic, c->in_backward, c->autocast};
+    return (modes){c->grad_enabled, c->deterministic, c->in_backward, c->tf32, c->autocast};
 }
 
 static void set_modes(nf_ctx *c, modes m) {
