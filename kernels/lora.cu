@@ -105,11 +105,37 @@ DEVICE T block_totals(const T (&sums)[ROWS][RANKS]) {
     return sum_of<WARPS>(partials[threadIdx.x % (ROWS * RANKS)]);
 }
 
+// Past the rank, the last line stands in.
+DEVICE void find_lines(const nfi_lora_params &params, const Adapter &adapter, int first, const char *(&lines)[RANKS]) {
+#pragma unroll
+    for (int j = 0; j < RANKS; j++) {
+        const int line = adapter.entry.a + min(first + j, adapter.entry.rank - 1);
+        lines[j] = params.pool + nfi_lora_line_offset(params.a_lines, line, adapter.pages, params.page_bytes);
+    }
+}
+
+// Asks L2 for the block's first lines while the kernel before this one still runs. That kernel may be writing the
+// adapters' numbers, or clearing a row of the table, so what is read here is only a hint; any of it is safe to follow.
+DEVICE void prefetch_lines(const nfi_lora_params &params, int part, int first) {
+    constexpr int CACHE_LINE = 128;
+    const Adapter adapter = Tile(params).next(params, part);
+    if (first >= adapter.entry.rank)
+        return;
+    const char *lines[RANKS];
+    find_lines(params, adapter, first, lines);
+    for (u32 at = threadIdx.x * CACHE_LINE; at < params.a_lines.bytes; at += NFI_LORA_THREADS * CACHE_LINE)
+#pragma unroll
+        for (int j = 0; j < RANKS; j++)
+            prefetch_to_l2(lines[j] + at);
+}
+
 // A tile's blocks share out its parts and, RANKS at a time, the lines of A.
 extern "C" __global__ void __launch_bounds__(NFI_LORA_THREADS) lora_shrink(const nfi_lora_params params) {
-    follow_previous_kernel();
     const int parts = params.parts.parts, block = blockIdx.x % params.blocks_per_tile, part = block % parts;
     const int stride = params.blocks_per_tile / parts * RANKS;
+    if (params.hints)
+        prefetch_lines(params, part, block / parts * RANKS);
+    follow_previous_kernel();
     for (Tile tile(params); tile.pending;) {
         const Adapter adapter = tile.next(params, part);
         const int rank = adapter.entry.rank;
@@ -117,11 +143,7 @@ extern "C" __global__ void __launch_bounds__(NFI_LORA_THREADS) lora_shrink(const
             raise_fault(params.fault, params.fault_kind, adapter.number, params.capacity);
         for (int first = block / parts * RANKS; first < rank; first += stride) {
             const char *lines[RANKS];
-#pragma unroll
-            for (int j = 0; j < RANKS; j++)
-                lines[j] =
-                    params.pool + nfi_lora_line_offset(params.a_lines, adapter.entry.a + min(first + j, rank - 1),
-                                                       adapter.pages, params.page_bytes);
+            find_lines(params, adapter, first, lines);
             T sums[ROWS][RANKS] = {};
             multiply_lines(params, tile, lines, sums);
             const T total = block_totals(sums);

@@ -16,7 +16,7 @@ typedef struct {
     long long page_bytes, table_row_bytes;
     int capacity, fault_kind;
     int in, out_width;
-    int blocks_per_tile;
+    int blocks_per_tile, hints;
     nfi_lora_lines a_lines;
     nfi_lora_parts parts;
 } nfi_lora_params;

@@ -30,7 +30,7 @@ template <class In> DEVICE void prefetch_row(const void *data, i64 row, Column w
     constexpr int LINE = 128 / sizeof(In);
     if constexpr (is_present<In>)
         for (Column column = threadIdx.x % TEAM * LINE; column < width; column += TEAM * LINE)
-            asm volatile("prefetch.global.L2 [%0];" ::"l"(static_cast<const In *>(data) + row * width + column));
+            prefetch_to_l2(static_cast<const In *>(data) + row * width + column);
 }
 
 #ifdef ENTRY_norm_forward

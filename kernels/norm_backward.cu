@@ -26,10 +26,6 @@ template <int PENDING> DEVICE void wait_for_copies() {
     asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
 }
 
-DEVICE void prefetch_to_l2(const void *global) {
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
-}
-
 // Makes the compiler read memory again rather than hold what it read before in registers.
 DEVICE void forget_loads() {
     asm volatile("" ::: "memory");

@@ -58,6 +58,10 @@ template <class T, class C> DEVICE void store_value(void *data, i64 offset, C va
     store_values<T>(data, offset, values);
 }
 
+DEVICE void prefetch_to_l2(const void *global) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
+}
+
 DEVICE i64 global_thread() {
     return (i64)blockIdx.x * blockDim.x + threadIdx.x;
 }

@@ -77,6 +77,7 @@ static nf_status shrink_and_expand(const nfi_call *call, nfi_scratch *scratch) {
         .out_width = (int)nfi_view_width(call->out[0]),
         .a_lines = nfi_lora_lines_of(in * nfi_element_bytes(x), pool->dims[1]),
         .parts = *parts,
+        .hints = knob("NF_TRY_HINTS", 0),
     };
     if (!params.shrunk)
         return call->error->status;
