@@ -1,32 +1,10 @@
 // Rotary position embedding of DTYPE, with positions of POSITION and frequencies of FREQUENCY. A thread turns VEC
 // pairs.
-//
-// An f32 angle would be off by 0.01 at position 100,000. So a frequency is held as a 64-bit fraction of a turn: its
-// product with a position wraps, which takes the whole turns off exactly, and needs no f64 for each element.
 #include "axes.cuh"
-#include "operand.cuh"
+#include "rope.cuh"
 #include "rope_params.h"
 
 using T = wide<DTYPE>;
-
-DEVICE u64 phase_step(const nfi_rope_params &params, int pair) {
-    constexpr f64 TURNS_PER_RADIAN = 0.15915494309189535, HALF_TURN = 9223372036854775808.0;
-    const f64 frequency =
-        is_present<FREQUENCY> ? load_value<FREQUENCY, f64>(params.frequencies, pair) : exp2(pair * params.log2_ratio);
-    const f64 turns = frequency * (params.inverse ? -TURNS_PER_RADIAN : TURNS_PER_RADIAN);
-    return 2 * (u64)(i64)((turns - rint(turns)) * HALF_TURN);
-}
-
-template <class F> DEVICE void turn(F &a, F &b, u64 phase) {
-    F sine, cosine;
-    if constexpr (is_same<F, f32>)
-        sincospif((f32)(i32)(phase >> 32) * 0x1p-31f, &sine, &cosine);
-    else
-        sincospi((f64)(i64)phase * 0x1p-63, &sine, &cosine);
-    const F turned = a * cosine - b * sine;
-    b = a * sine + b * cosine;
-    a = turned;
-}
 
 #ifdef ENTRY_rope
 extern "C" __global__ void __launch_bounds__(NFI_ROPE_THREADS) rope(const nfi_rope_params params) {
@@ -45,7 +23,7 @@ extern "C" __global__ void __launch_bounds__(NFI_ROPE_THREADS) rope(const nfi_ro
         loaded[v] = fetch<DTYPE, VEC>(params.x, offsets[NFI_ROPE_X] + columns[v] * params.x_step);
     u64 *steps = reinterpret_cast<u64 *>(dynamic_shared());
     for (int i = threadIdx.x; i < params.pairs; i += NFI_ROPE_THREADS)
-        steps[i] = phase_step(params, i);
+        steps[i] = phase_step<FREQUENCY>(params.frequencies, params.log2_ratio, i, params.inverse);
     __syncthreads();
     if (!active)
         return;
@@ -57,7 +35,8 @@ extern "C" __global__ void __launch_bounds__(NFI_ROPE_THREADS) rope(const nfi_ro
 #pragma unroll
         for (int i = 0; i < VEC; i++) {
             const int first = INTERLEAVED ? 2 * i : i, second = INTERLEAVED ? first + 1 : first + VEC;
-            turn(values[first / VEC][first % VEC], values[second / VEC][second % VEC], (u64)position * steps[pair + i]);
+            const Rotation<T> rotation((u64)position * steps[pair + i]);
+            rotation.turn(values[first / VEC][first % VEC], values[second / VEC][second % VEC]);
         }
     }
 #pragma unroll

@@ -75,6 +75,7 @@ set(shards_softmax 2)
 set(shards_statistics 4)
 set(shards_indexing 4)
 set(shards_matmul 2)
+set(shards_fused_linear 2)
 set(shards_view 2)
 
 file(GLOB test_sources CONFIGURE_DEPENDS *_test.c)

@@ -76,8 +76,8 @@ typedef struct nf_paged_attention_opts {
 
 /* Stores the step's keys and values in one layer of the cache, and gives each row's attention to its sequence up to and
  * including itself; an idle row gives zeros. q and the result are [rows, heads * head_size], and k and v are
- * [rows, kv_heads * head_size], all in the cache's dtype; they may be the nf_split parts of one projection. It passes
- * no gradient on. A graph that holds it serves any step of at most its rows that names no sequence twice, and reports
+ * [rows, kv_heads * head_size], all in the cache's dtype; they may be the nf_split parts of one projection. It has no
+ * gradient. A graph that holds it serves any step of at most its rows that names no sequence twice, and reports
  * NF_ERR_INDEX for another. opts is nullable. */
 NF_API nf_tensor *nf_paged_attention(nf_ctx *c, nf_kv_cache *cache, int64_t layer, nf_tensor *q, nf_tensor *k,
                                      nf_tensor *v, const nf_paged_attention_opts *opts);

@@ -38,6 +38,10 @@ nf_status nfi_cuda_embedding_backward(const nfi_call *call);
 nf_status nfi_cuda_assign_at(const nfi_call *call);
 nf_status nfi_cuda_rope(const nfi_call *call);
 nf_status nfi_cuda_lora(const nfi_call *call);
+nf_status nfi_cuda_matvec(const nfi_call *call);
+nf_status nfi_cuda_paged_attention(const nfi_call *call);
+nf_status nfi_cuda_paged_move(const nfi_call *call); /* KV_STORE and KV_LOAD */
+nf_status nfi_cuda_sample_tokens(const nfi_call *call);
 nf_status nfi_cuda_arange(const nfi_call *call);
 nf_status nfi_cuda_random_key(const nfi_call *call);
 nf_status nfi_cuda_sample(const nfi_call *call); /* UNIFORM and NORMAL */

@@ -8,6 +8,7 @@
 #include "cuda/families.h"
 #include "cuda/launch.h"
 #include "cuda/matmul.h"
+#include "cuda/matvec.h"
 #include "cuda/product_hopper.h"
 
 #include <inttypes.h>
@@ -101,5 +102,7 @@ bool nfi_cuda_linear_gelu_needs_cublaslt(const nfi_call *call) {
 }
 
 nf_status nfi_cuda_linear_gelu(const nfi_call *call) {
+    if (nfi_cuda_is_matvec(call))
+        return nfi_cuda_as_matvec(call);
     return run(call, prefers_vendor(call, !nfi_cuda_capturing(call)));
 }

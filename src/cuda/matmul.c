@@ -6,6 +6,7 @@
 #include "cuda/families.h"
 #include "cuda/gemm.h"
 #include "cuda/layout.h"
+#include "cuda/matvec.h"
 #include "cuda/product_hopper.h"
 
 #include <stdlib.h>
@@ -242,6 +243,8 @@ static nf_status multiply_by_any_means(nfi_scratch *scratch) {
 }
 
 nf_status nfi_cuda_matmul(const nfi_call *call) {
+    if (nfi_cuda_is_matvec(call))
+        return nfi_cuda_as_matvec(call);
     if (nfi_view_width(call->in[0]) == 0)
         return call->in[2] ? spread_bias(call, call->out[0]) : nfi_call_fill(call, call->out[0], 0);
     nf_status tried = NF_OK;

@@ -68,12 +68,16 @@ bool nfi_check_page_pool(nf_ctx *c, const char *op, const nf_page_pool *pool) {
                        nf_ctx_device(c));
 }
 
+bool nfi_page_pool_has(nf_ctx *c, const char *op, const nf_page_pool *pool, int64_t count) {
+    return count <= pool->free_count ||
+           nfi_require(c, count <= nf_page_pool_available(pool), NF_ERR_MEMORY,
+                       "%s: the pool is full: %" PRId64 " of its %" PRId64
+                       " pages are available, and this needs %" PRId64 "; end a sequence, or make a larger pool",
+                       op, nf_page_pool_available(pool), pool->pages, count);
+}
+
 bool nfi_page_pool_take(nf_ctx *c, const char *op, nf_page_pool *pool, int64_t count, int32_t *pages) {
-    if (count > pool->free_count &&
-        !nfi_require(c, count <= nf_page_pool_available(pool), NF_ERR_MEMORY,
-                     "%s: the pool is full: %" PRId64 " of its %" PRId64 " pages are available, and this needs %" PRId64
-                     "; end a sequence, or make a larger pool",
-                     op, nf_page_pool_available(pool), pool->pages, count))
+    if (!nfi_page_pool_has(c, op, pool, count))
         return false;
     for (nfi_page_lender *lender = pool->lenders; count > pool->free_count && nfi_healthy(c); lender = lender->next)
         lender->evict(c, lender, nfi_min(count - pool->free_count, lender->idle_pages(lender)));

@@ -29,8 +29,11 @@ nf_page_pool *nfi_page_pool_retain(nf_page_pool *pool);
 /* Not NULL, and on the context's device. */
 bool nfi_check_page_pool(nf_ctx *c, const char *op, const nf_page_pool *pool);
 
+/* Whether that many pages are available. If not, it leaves NF_ERR_MEMORY on the context in the name of op. */
+bool nfi_page_pool_has(nf_ctx *c, const char *op, const nf_page_pool *pool, int64_t count);
+
 /* Writes the numbers of `count` pages, whose contents are arbitrary, and evicts if too few are free. If even that would
- * not do, it takes and evicts nothing, and leaves NF_ERR_MEMORY on the context in the name of op. */
+ * not do, it takes and evicts nothing, and fails as nfi_page_pool_has does. */
 bool nfi_page_pool_take(nf_ctx *c, const char *op, nf_page_pool *pool, int64_t count, int32_t *pages);
 void nfi_page_pool_give(nf_page_pool *pool, int64_t count, const int32_t *pages);
 

@@ -118,6 +118,11 @@ uint64_t nfi_version_of(const nf_ctx *c, const nfi_storage *storage) {
     return storage->version + (use ? use->writes : 0);
 }
 
+bool nfi_is_settled(const nf_ctx *c, const nfi_storage *storage) {
+    return c->capture && !is_temporary(c->capture, storage) && !storage->exposed && !storage->borrowed &&
+           nfi_version_of(c, storage) == storage->version;
+}
+
 static void clear_lazily(nf_ctx *c, nfi_storage *gradient) {
     if (!c->capture) {
         nfi_storage_clear(gradient);

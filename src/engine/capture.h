@@ -14,6 +14,10 @@ void nfi_capture_resume(nf_ctx *c, nf_graph *paused);
 
 uint64_t nfi_version_of(const nf_ctx *c, const nfi_storage *storage);
 
+/* Whether it is certain that no work which may still be running when the next call starts writes the storage. That is
+ * known only in a capture, since a launch waits for all that came before it. */
+bool nfi_is_settled(const nf_ctx *c, const nfi_storage *storage);
+
 /* Clears a gradient buffer, lazily. */
 void nfi_clear_gradient(nf_ctx *c, nfi_storage *gradient);
 

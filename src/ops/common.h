@@ -29,6 +29,9 @@ bool nfi_check_new_axis(nf_ctx *c, const char *op, const nfi_view *view, int axi
 /* The key of the generator's next draw. */
 nf_tensor *nfi_next_random_key(nf_ctx *c);
 
+/* Checks RoPE's options against x, and gives a ROPE request its attributes and frequencies. */
+bool nfi_read_rope(nf_ctx *c, const nfi_view *x, const nf_rope_opts *opts, nfi_request *request);
+
 /* A tensor of this device that may be assigned to. */
 bool nfi_check_writable(nf_ctx *c, const char *op, const nf_tensor *dst);
 

@@ -36,29 +36,35 @@ static bool check_frequencies(nf_ctx *c, const nf_rope_opts *o, int64_t pairs) {
                        "rope: the frequencies need gradients, which it does not compute; use nf_detach");
 }
 
-nf_tensor *nf_rope(nf_ctx *c, nf_tensor *x, nf_tensor *positions, const nf_rope_opts *opts) {
+bool nfi_read_rope(nf_ctx *c, const nfi_view *x, const nf_rope_opts *opts, nfi_request *request) {
     const char *op = "rope";
     nf_rope_opts o;
-    if (!nfi_check_tensor(c, op, "x", x) || !nfi_check_dtype(c, op, "x", x->view.dtype, NFI_FLOATS) ||
-        !nfi_check_tensor(c, op, "positions", positions) ||
-        !nfi_check_dtype(c, op, "positions", positions->view.dtype, NFI_INDICES) ||
-        !nfi_read_options(c, op, opts, &o, sizeof o) || !nfi_check_flags(c, op, o.flags, NF_ROPE_INTERLEAVED))
-        return NULL;
-    const int64_t width = nfi_view_width(&x->view), turned = o.rotary_dim ? o.rotary_dim : width;
+    if (!nfi_read_options(c, op, opts, &o, sizeof o) || !nfi_check_flags(c, op, o.flags, NF_ROPE_INTERLEAVED))
+        return false;
+    const int64_t width = nfi_view_width(x), turned = o.rotary_dim ? o.rotary_dim : width;
     if (!nfi_require(c, width % 2 == 0, NF_ERR_SHAPE, "%s: x is %s, but needs a last axis of even length", op,
-                     NFI_SHAPE(&x->view)) ||
+                     NFI_SHAPE(x)) ||
         !nfi_require(c, turned >= 0 && turned % 2 == 0 && turned <= width && turned <= MAX_ROTARY_DIM, NF_ERR_ARGUMENT,
                      "%s: cannot turn %" PRId64
                      " elements of %s; rotary_dim must be even, within the last axis, and at "
                      "most %d",
-                     op, turned, NFI_SHAPE(&x->view), MAX_ROTARY_DIM) ||
+                     op, turned, NFI_SHAPE(x), MAX_ROTARY_DIM) ||
         !check_frequencies(c, &o, turned / 2))
+        return false;
+    request->in[2] = o.frequencies;
+    request->attrs = (nfi_attrs){.rope = {.base = o.base == 0 ? 10000 : o.base,
+                                          .pairs = (int)(turned / 2),
+                                          .interleaved = o.flags & NF_ROPE_INTERLEAVED}};
+    return true;
+}
+
+nf_tensor *nf_rope(nf_ctx *c, nf_tensor *x, nf_tensor *positions, const nf_rope_opts *opts) {
+    const char *op = "rope";
+    nfi_request request = {.op = NFI_OP_ROPE, .in = {x, positions}, .plan = plan_rope, .derivative = rope_derivative};
+    if (!nfi_check_tensor(c, op, "x", x) || !nfi_check_dtype(c, op, "x", x->view.dtype, NFI_FLOATS) ||
+        !nfi_check_tensor(c, op, "positions", positions) ||
+        !nfi_check_dtype(c, op, "positions", positions->view.dtype, NFI_INDICES) ||
+        !nfi_read_rope(c, &x->view, opts, &request))
         return NULL;
-    return nfi_apply(c, &(nfi_request){.op = NFI_OP_ROPE,
-                                       .in = {x, positions, o.frequencies},
-                                       .attrs.rope = {.base = o.base == 0 ? 10000 : o.base,
-                                                      .pairs = (int)(turned / 2),
-                                                      .interleaved = o.flags & NF_ROPE_INTERLEAVED},
-                                       .plan = plan_rope,
-                                       .derivative = rope_derivative});
+    return nfi_apply(c, &request);
 }
