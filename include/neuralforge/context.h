@@ -78,8 +78,8 @@ NF_API int nf_set_tf32(nf_ctx *c, int mode);
 NF_API int nf_set_deterministic(nf_ctx *c, int on);
 
 /* The library prints nothing unless NF_LOG is warn, info or debug, which logs to stderr. A callback replaces that for
- * the whole process, and gets the messages up to level. It may run on any thread that calls the library, and must not
- * call the library. NULL restores the default. */
+ * the whole process, and gets the messages up to level. It may run on any thread, also one of the library's own, and
+ * must not call the library. NULL restores the default. */
 typedef int32_t nf_log_level;
 enum { NF_LOG_WARN = 1, NF_LOG_INFO, NF_LOG_DEBUG };
 typedef void (*nf_log_callback)(nf_log_level level, const char *message, void *user);

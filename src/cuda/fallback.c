@@ -131,7 +131,7 @@ nf_status nfi_cuda_run_or_fall_back(const nfi_call *call, nfi_cuda_launcher laun
     const nfi_cuda_refusals *refusals = &nfi_cuda_queue_of(call)->refusals;
     const uint64_t launches = refusals->launches;
     const nf_status status = attempt(call, launcher);
-    if (status == NF_OK || !clean || call->error->status == NF_OK)
+    if (status == NF_OK || !clean || nfi_cuda_queue_of(call)->previewing || call->error->status == NF_OK)
         return status;
     return fall_back(call, launcher, refusals->launches != launches);
 }

@@ -44,21 +44,27 @@ static CUresult load_module(nfi_cuda_function *function, const void *code) {
     return result;
 }
 
+nf_status nfi_cuda_function_build(nfi_cuda_function *function, const nfi_cuda_source *sources, bool fresh,
+                                  nfi_error *error) {
+    const nfi_cuda_recipe recipe = {.sources = sources, .kernel = &function->kernel, .target = function->target};
+    const int64_t start = nfi_profile_now();
+    NFI_TRY(nfi_cuda_build(&recipe, fresh, &function->image, error));
+    function->compile_seconds = function->image.log ? 1e-9 * (double)(nfi_profile_now() - start) : 0;
+    return NF_OK;
+}
+
 /* Leaves the driver's verdict on the code in *result. */
 static nf_status build_and_load(nfi_cuda_function *function, const nfi_cuda_source *sources, bool fresh,
                                 CUresult *result, char **log, nfi_error *error) {
-    const nfi_cuda_recipe recipe = {.sources = sources, .kernel = &function->kernel, .target = function->target};
-    const int64_t start = nfi_profile_now();
-    nfi_cuda_image image;
-    const nf_status status = nfi_cuda_build(&recipe, fresh, &image, error);
+    nfi_cuda_image *image = &function->image;
+    const nf_status status = image->code ? NF_OK : nfi_cuda_function_build(function, sources, fresh, error);
     if (status == NF_OK) {
-        function->compile_seconds = image.log ? 1e-9 * (double)(nfi_profile_now() - start) : 0;
-        *result = load_module(function, image.code);
+        *result = load_module(function, image->code);
     } else if (log && status == NF_ERR_COMPILE) {
-        *log = image.log;
-        image.log = NULL;
+        *log = image->log;
+        image->log = NULL;
     }
-    nfi_cuda_image_free(&image);
+    nfi_cuda_image_free(image);
     return status;
 }
 
@@ -96,15 +102,50 @@ static nfi_cuda_function *function_new(const nfi_call *call, const nfi_cuda_kern
     function->target = queue->target;
     function->label = nfi_cuda_label_of(kernel, queue->target);
     function->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    const int64_t began = nfi_profile_now();
-    if (nfi_cuda_function_load(nfi_cuda_device_of(queue), function, nfi_cuda_sources, NULL, call->error) != NF_OK) {
-        free(function);
-        return NULL;
-    }
-    if (call->queue->track)
-        nfi_track_host(call->queue->track, NFI_SPAN_JIT, function->compile_seconds > 0 ? "compile" : "cache hit",
-                       kernel->entry, began);
     return function;
+}
+
+static _Atomic(nfi_cuda_function *) *bucket_of(const nfi_cuda_queue *queue, uint64_t hash) {
+    return &nfi_cuda_device_of(queue)->functions[hash % NFI_CUDA_FUNCTION_BUCKETS];
+}
+
+/* Takes over a new function, and gives the table's: this one, or another thread's that came first. */
+static nfi_cuda_function *load_into_table(const nfi_cuda_queue *queue, nfi_cuda_function *function, nfi_error *error) {
+    nfi_cuda_device *device = nfi_cuda_device_of(queue);
+    _Atomic(nfi_cuda_function *) *bucket = bucket_of(queue, function->hash);
+    pthread_mutex_lock(&device->lock);
+    const int64_t began = nfi_profile_now();
+    nfi_cuda_function *loaded = find(*bucket, function->hash, &function->kernel, function->target);
+    if (!loaded && nfi_cuda_function_load(device, function, nfi_cuda_sources, NULL, error) == NF_OK) {
+        if (queue->base.track)
+            nfi_track_host(queue->base.track, NFI_SPAN_JIT, function->compile_seconds > 0 ? "compile" : "cache hit",
+                           function->kernel.entry, began);
+        function->next = *bucket;
+        *bucket = loaded = function;
+    }
+    pthread_mutex_unlock(&device->lock);
+    if (loaded != function) {
+        nfi_cuda_image_free(&function->image);
+        free(function);
+    }
+    return loaded;
+}
+
+void nfi_cuda_function_adopt(nfi_cuda_queue *queue, nfi_cuda_function *function) {
+    if (function->image.code)
+        load_into_table(queue, function, &(nfi_error){0});
+    else
+        free(function);
+}
+
+static void list_for_preview(const nfi_call *call, const nfi_cuda_kernel *kernel, uint64_t hash) {
+    nfi_cuda_queue *queue = nfi_cuda_queue_of(call);
+    nfi_cuda_function *function =
+        find(queue->missing, hash, kernel, queue->target) ? NULL : function_new(call, kernel, hash);
+    if (function) {
+        function->next = queue->missing;
+        queue->missing = function;
+    }
 }
 
 nfi_cuda_function *nfi_cuda_function_get(const nfi_call *call, const nfi_cuda_kernel *kernel) {
@@ -114,10 +155,8 @@ nfi_cuda_function *nfi_cuda_function_get(const nfi_call *call, const nfi_cuda_ke
         return NULL;
     }
     const nfi_cuda_queue *queue = nfi_cuda_queue_of(call);
-    nfi_cuda_device *device = nfi_cuda_device_of(queue);
     const uint64_t hash = hash_of(kernel);
-    _Atomic(nfi_cuda_function *) *bucket = &device->functions[hash % NFI_CUDA_FUNCTION_BUCKETS];
-    nfi_cuda_function *function = find(*bucket, hash, kernel, queue->target);
+    nfi_cuda_function *function = find(*bucket_of(queue, hash), hash, kernel, queue->target);
     if (function)
         return function;
     if (nfi_cuda_fell_back_from(call, hash)) {
@@ -126,17 +165,12 @@ nfi_cuda_function *nfi_cuda_function_get(const nfi_call *call, const nfi_cuda_ke
                  nfi_cuda_label_of(kernel, queue->target).text);
         return NULL;
     }
-
-    pthread_mutex_lock(&device->lock);
-    function = find(*bucket, hash, kernel, queue->target);
-    if (!function) {
-        function = function_new(call, kernel, hash);
-        if (function) {
-            function->next = *bucket;
-            *bucket = function;
-        }
+    if (queue->previewing) {
+        list_for_preview(call, kernel, hash);
+        return NULL;
     }
-    pthread_mutex_unlock(&device->lock);
+    function = function_new(call, kernel, hash);
+    function = function ? load_into_table(queue, function, call->error) : NULL;
     if (!function)
         nfi_cuda_note_refusal(call, hash);
     return function;

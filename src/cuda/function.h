@@ -14,6 +14,7 @@ typedef struct nfi_cuda_function {
     nfi_cuda_target target;
     CUfunction handle;
     nfi_cuda_label label;
+    nfi_cuda_image image;    /* from when it is built until it is loaded */
     double compile_seconds;  /* 0 if it came from the disk cache */
     atomic_int shared_limit; /* the dynamic shared memory that it has been allowed */
 
@@ -25,8 +26,16 @@ typedef struct nfi_cuda_function {
     } residencies[NFI_CUDA_REMEMBERED];
 } nfi_cuda_function;
 
-/* The kernel, loaded on first use, or NULL with the reason in call->error. Takes no lock once it is loaded. */
+/* The kernel, loaded on first use, or NULL with the reason in call->error. Takes no lock once it is loaded.
+ * During a preview, one that is not loaded is only listed, and gives NULL with no error. */
 nfi_cuda_function *nfi_cuda_function_get(const nfi_call *call, const nfi_cuda_kernel *kernel);
+
+/* Fills function->image, which must be freed even after a failure. It needs no context, and may run on any thread. */
+nf_status nfi_cuda_function_build(nfi_cuda_function *function, const nfi_cuda_source *sources, bool fresh,
+                                  nfi_error *error);
+
+/* Loads a function that a preview listed, and hands it to the table. If that fails, it is freed. */
+void nfi_cuda_function_adopt(nfi_cuda_queue *queue, nfi_cuda_function *function);
 
 /* nfi_cuda_launch, for a launcher that has kept the function. grid.blocks is above 0. */
 nf_status nfi_cuda_launch_function(const nfi_call *call, nfi_cuda_function *function, nfi_cuda_grid grid,

@@ -51,6 +51,7 @@ typedef struct {
     uint32_t alignments[MATRICES];
     int32_t batch, compute, accumulate;
     uint32_t epilogue, reductions;
+    int64_t rank;
 } problem;
 
 typedef struct {
@@ -185,6 +186,7 @@ static problem describe(const nfi_gemm *gemm, bool tf32) {
     /* The epilogue's vectors have no alignment setting of their own, and are accessed as the result is. */
     describe_matrix(&p, RESULT, &gemm->out, gemm->out_dtype, gemm->m, gemm->n,
                     (uintptr_t)gemm->bias | (uintptr_t)gemm->pre | (uintptr_t)gemm->row_sums);
+    p.rank = getenv("NF_TRY_ALGO") ? atoi(getenv("NF_TRY_ALGO")) : 0;
     if (gemm->dtype == NF_F64)
         p.compute = CUBLAS_COMPUTE_64F;
     else if (gemm->dtype == NF_F32 && tf32)
@@ -260,11 +262,12 @@ static cublasStatus_t choose_algorithm(cublasLtHandle_t handle, cublasLtMatmulPr
     for (int i = 0; i < NFI_COUNT(settings); i++)
         LT_TRY(lt.cublasLtMatmulPreferenceSetAttribute(preference, settings[i].attribute, &settings[i].value,
                                                        sizeof(uint32_t)));
-    cublasLtMatmulHeuristicResult_t best = {0};
+    cublasLtMatmulHeuristicResult_t found[16] = {0};
     int count = 0;
-    const cublasStatus_t result =
-        lt.cublasLtMatmulAlgoGetHeuristic(handle, p->operation, p->layouts[FIRST], p->layouts[SECOND],
-                                          p->layouts[RESULT], p->layouts[RESULT], preference, 1, &best, &count);
+    const cublasStatus_t result = lt.cublasLtMatmulAlgoGetHeuristic(
+        handle, p->operation, p->layouts[FIRST], p->layouts[SECOND], p->layouts[RESULT], p->layouts[RESULT], preference,
+        (int)p->problem.rank + 1, found, &count);
+    const cublasLtMatmulHeuristicResult_t best = found[count > 0 ? count - 1 : 0];
     p->supported = result == CUBLAS_STATUS_SUCCESS && count > 0 && best.state == CUBLAS_STATUS_SUCCESS;
     p->algorithm = best.algo;
     const bool refused = result == CUBLAS_STATUS_NOT_SUPPORTED || result == CUBLAS_STATUS_INVALID_VALUE ||
@@ -341,7 +344,7 @@ static cublasStatus_t multiply(const nfi_call *call, const plan *p, const nfi_ge
 nf_status nfi_cuda_gemm(const nfi_call *call, const nfi_gemm *gemm, bool *ran) {
     const nfi_cuda_queue *queue = nfi_cuda_queue_of(call);
     const bool small = nfi_cuda_gemm_is_small(call, gemm);
-    *ran = small || queue->rehearsal;
+    *ran = small || queue->rehearsal || queue->previewing;
     if (*ran)
         return small ? nfi_cuda_small_gemm(call, gemm) : NF_OK;
     NFI_TRY(nfi_cuda_gemm_start(call));

@@ -4,6 +4,7 @@
 #include "cuda/families.h"
 #include "cuda/gemm.h"
 #include "cuda/linear_gelu.h"
+#include "cuda/preview.h"
 #include "cuda/runtime.h"
 
 #include <stdlib.h>
@@ -14,7 +15,7 @@ typedef struct {
 } cuda_graph;
 
 bool nfi_cuda_capturing(const nfi_call *call) {
-    return nfi_cuda_queue_of(call)->capture_stream != NULL;
+    return nfi_cuda_queue_of(call)->capture_stream != NULL || nfi_cuda_queue_of(call)->previewing;
 }
 
 /* A vendor library may wait for the device while it starts, which would break the capture. */
@@ -51,8 +52,7 @@ static bool graphs_overlap_launches(void) {
 static nf_status build(nfi_cuda_queue *queue, nfi_call *const *calls, size_t count, cuda_graph *graph,
                        nfi_error *error) {
     nfi_cuda_device *device = nfi_cuda_device_of(queue);
-    for (size_t i = 0; i < count; i++)
-        NFI_TRY(start_libraries(calls[i]));
+    NFI_TRY(nfi_cuda_preview(queue, calls, count, start_libraries));
     cudaStream_t stream = NULL;
     NFI_TRY(
         nfi_cuda_check(device, cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream", error));
