@@ -1,64 +1,15 @@
 #include "config.h"
 
 #include "common/cli.h"
-#include "llm/files.h"
+#include "llm/settings.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_LAYERS = 1024, MAX_SIZE = 1 << 24, MAX_HEAD_SIZE = 256, GPT2_END_TOKEN = 50256 };
+enum { GPT2_END_TOKEN = 50256 };
 
-typedef struct {
-    const char *path;
-    const json_t *root;
-} source;
-
-static bool reject(const source *s, const char *key, const char *wanted) {
-    const json_t *value = json_object_get(s->root, key);
-    char *shown = value ? json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15)) : NULL;
-    complain("%s: \"%s\" is %.80s, and must be %s", s->path, key, shown ? shown : "missing", wanted);
-    free(shown);
-    return false;
-}
-
-static bool read_whole(const source *s, const char *key, int low, int high, int64_t *value) {
-    const json_t *given = member(s->root, key);
-    const double number = json_number_value(given);
-    if (json_is_number(given) && number >= low && number <= high && number == floor(number)) {
-        *value = (int64_t)number;
-        return true;
-    }
-    char wanted[64];
-    snprintf(wanted, sizeof wanted, "a whole number from %d to %d", low, high);
-    return reject(s, key, wanted);
-}
-
-/* The next three leave the default in *value if the key is absent. */
-static bool read_fraction(const source *s, const char *key, double *value) {
-    const json_t *given = json_object_get(s->root, key);
-    if (!given)
-        return true;
-    *value = json_number_value(given);
-    return (json_is_number(given) && *value >= 0 && *value < 1) || reject(s, key, "a number from 0 to below 1");
-}
-
-static bool read_flag(const source *s, const char *key, bool *value) {
-    const json_t *given = json_object_get(s->root, key);
-    if (!given)
-        return true;
-    *value = json_is_true(given);
-    return json_is_boolean(given) || reject(s, key, "true or false");
-}
-
-static bool read_token(const source *s, const char *key, int64_t *value) {
-    if (json_is_null(json_object_get(s->root, key)))
-        *value = -1;
-    return !member(s->root, key) || read_whole(s, key, 0, MAX_SIZE, value);
-}
-
-static bool read_activation(const source *s, nf_gelu_form *form) {
+static bool read_activation(const settings *s, nf_gelu_form *form) {
     static const char key[] = "activation_function";
     *form = member_is(s->root, key, "gelu") ? NF_GELU_ERF : NF_GELU_TANH;
     return *form == NF_GELU_ERF || !json_object_get(s->root, key) || member_is(s->root, key, "gelu_new") ||
@@ -66,7 +17,7 @@ static bool read_activation(const source *s, nf_gelu_form *form) {
            reject(s, key, "gelu_new, gelu_pytorch_tanh, gelu_fast or gelu");
 }
 
-static bool read_sizes(const source *s, gpt2_config *m) {
+static bool read_sizes(const settings *s, gpt2_config *m) {
     if (!read_whole(s, "n_layer", 1, MAX_LAYERS, &m->layers) || !read_whole(s, "n_head", 1, MAX_SIZE, &m->heads) ||
         !read_whole(s, "n_embd", 1, MAX_SIZE, &m->width) || !read_whole(s, "n_positions", 1, MAX_SIZE, &m->positions) ||
         !read_whole(s, "vocab_size", 1, MAX_SIZE, &m->vocabulary))
@@ -74,16 +25,14 @@ static bool read_sizes(const source *s, gpt2_config *m) {
     if (m->width % m->heads != 0 || m->width / m->heads > MAX_HEAD_SIZE)
         return complain("%s: \"n_head\" is %" PRId64 ", and must divide \"n_embd\", %" PRId64
                         ", into heads of at most %d",
-                        s->path, m->heads, m->width, MAX_HEAD_SIZE);
+                        s->path.text, m->heads, m->width, MAX_HEAD_SIZE);
     m->hidden = 4 * m->width;
     return !member(s->root, "n_inner") || read_whole(s, "n_inner", 1, MAX_SIZE, &m->hidden);
 }
 
-static bool read_config(const source *s, gpt2_config *m) {
+static bool read_config(const settings *s, gpt2_config *m) {
     if (!member_is(s->root, "model_type", "gpt2"))
         return reject(s, "model_type", "\"gpt2\" for this program");
-    if (member(s->root, "quantization_config"))
-        return complain("%s describes a quantised model, and this program needs float weights", s->path);
     bool crosses = false;
     return read_sizes(s, m) && read_activation(s, &m->gelu) && read_fraction(s, "layer_norm_epsilon", &m->eps) &&
            read_fraction(s, "embd_pdrop", &m->embedding_dropout) &&
@@ -106,12 +55,9 @@ bool config_load(gpt2_config *config, const char *folder) {
                             .residual_dropout = 0.1,
                             .tied = true,
                             .scale_by_head_size = true};
-    const file_path path = path_in(folder, "config.json");
-    if (!file_exists(path.text))
-        return complain("there is no %s: --model takes the folder of a downloaded model", path.text);
-    json_t *root = read_json(path.text, 0);
-    bool ok = root && read_config(&(source){path.text, root}, config);
-    json_decref(root);
+    settings s;
+    const bool ok = settings_open(&s, folder) && read_config(&s, config);
+    json_decref(s.root);
     return ok;
 }
 

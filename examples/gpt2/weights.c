@@ -2,6 +2,7 @@
 
 #include "common/cli.h"
 #include "llm/files.h"
+#include "llm/stored.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -81,44 +82,14 @@ static const char *without_prefix(const char *name) {
     return strncmp(name, PREFIX, strlen(PREFIX)) == 0 ? name + strlen(PREFIX) : name;
 }
 
-static bool holds(const nf_archive *archive, const char *name) {
-    return nf_archive_shape(archive, name, NULL, 0) >= 0;
-}
-
-/* The file's name for the tensor, or NULL. Of two tied tensors, a file may keep either. */
+/* The file's name for the tensor, or the bare one if it has none. Of two tied tensors, a file may keep either. */
 static const char *find(const nf_archive *archive, const gpt2 *model, const entry *e) {
     const bool has_twin = model->config.tied && e->place == &model->tokens;
     const char *const names[] = {e->name, without_prefix(e->name), has_twin ? "lm_head.weight" : e->name};
     for (size_t i = 0; i < sizeof names / sizeof *names; i++)
         if (holds(archive, names[i]))
             return names[i];
-    return NULL;
-}
-
-static const char *show_shape(char *text, size_t size, const int64_t *dims, int rank) {
-    if (rank == 1)
-        snprintf(text, size, "[%" PRId64 "]", dims[0]);
-    else if (rank == 2)
-        snprintf(text, size, "[%" PRId64 ", %" PRId64 "]", dims[0], dims[1]);
-    else
-        snprintf(text, size, "of rank %d", rank);
-    return text;
-}
-
-static bool check_tensor(const nf_archive *archive, const char *folder, const entry *e, const char *name) {
-    if (!name)
-        return complain("the weights in %s lack %s, which config.json calls for", folder, without_prefix(e->name));
-    int64_t dims[2] = {0};
-    const int rank = nf_archive_shape(archive, name, dims, 2);
-    char found[48], wanted[48];
-    if (rank != e->rank || memcmp(dims, e->dims, sizeof dims) != 0)
-        return complain("%s in %s is %s, but config.json calls for %s", name, folder,
-                        show_shape(found, sizeof found, dims, rank),
-                        show_shape(wanted, sizeof wanted, e->dims, e->rank));
-    const char *spelling;
-    const nf_dtype dtype = nf_archive_dtype(archive, name, &spelling);
-    return dtype == NF_F32 || dtype == NF_F16 || dtype == NF_BF16 || dtype == NF_F64 ||
-           complain("%s in %s is %s, and must be F32, F16, BF16 or F64", name, folder, spelling);
+    return without_prefix(e->name);
 }
 
 /* Stored attention masks and the heads of other tasks are passed over, but not a block. */
@@ -136,7 +107,7 @@ bool weights_load(nf_ctx *c, gpt2 *model, const char *folder, nf_dtype dtype, bo
     bool ok = healthy(c) && list_model(&l, model) && check_depth(archive, folder, model->config.layers);
     for (int i = 0; ok && i < l.count; i++) {
         l.names[i] = find(archive, model, &l.entries[i]);
-        ok = check_tensor(archive, folder, &l.entries[i], l.names[i]);
+        ok = check_stored(archive, folder, l.names[i], l.entries[i].dims);
     }
     for (int i = 0; ok && i < l.count; i++) {
         nf_scope scope = nf_scope_begin(c);

@@ -24,18 +24,58 @@ static bool reserve(token_list *tokens, size_t more) {
     return true;
 }
 
+static bool append(token_list *tokens, int32_t id) {
+    if (!reserve(tokens, 1))
+        return false;
+    tokens->ids[tokens->count++] = id;
+    return true;
+}
+
+int32_t vocabulary_id(const tokenizer *t, const char *written) {
+    const json_t *number = json_object_get(t->vocabulary, written);
+    return number ? (int32_t)json_number_value(number) : -1;
+}
+
+/* The id of a whole word in a byte-level vocabulary, or -1. `letters` is room for 2 * size + 1 bytes. */
+static int32_t word_id(const tokenizer *t, const char *word, size_t size, char *letters) {
+    char *end = letters;
+    for (size_t i = 0; i < size; i++) {
+        const unsigned letter = t->letters[(unsigned char)word[i]];
+        if (letter >= 0x80)
+            *end++ = (char)(0xc0 | letter >> 6);
+        *end++ = (char)(letter >= 0x80 ? 0x80 | (letter & 0x3f) : letter);
+    }
+    *end = '\0';
+    return vocabulary_id(t, letters);
+}
+
+/* The id of the text's first character in a SentencePiece vocabulary, or -1. */
+static int32_t character_id(const tokenizer *t, const char *text, size_t size) {
+    char character[5] = {0};
+    memcpy(character, text, utf8_length(text, size));
+    return character[0] ? vocabulary_id(t, character) : -1;
+}
+
 static bool encode_word(const encoder *e, const char *word, size_t size) {
     if (!reserve(e->tokens, size))
         return false;
     int32_t *ids = e->tokens->ids + e->tokens->count;
-    for (size_t i = 0; i < size; i++) {
-        ids[i] = e->t->byte_ids[(unsigned char)word[i]];
-        if (ids[i] < 0)
-            return complain("the vocabulary has no token for the byte 0x%02x", (unsigned char)word[i]);
+    /* The room for the word's ids is enough for its letters too. */
+    const int32_t whole = e->t->ignore_merges ? word_id(e->t, word, size, (char *)ids) : -1;
+    if (whole >= 0)
+        return append(e->tokens, whole);
+    size_t count = 0;
+    for (size_t at = 0; at < size; count++) {
+        const unsigned char byte = (unsigned char)word[at];
+        const int32_t character = e->t->byte_level ? -1 : character_id(e->t, word + at, size - at);
+        ids[count] = character >= 0 ? character : e->t->byte_ids[byte];
+        if (ids[count] < 0)
+            return complain("the vocabulary has no token for the byte 0x%02x", byte);
+        at += character >= 0 ? utf8_announced_length(byte) : 1;
     }
-    if (!bpe_apply(&e->t->merges, ids, &size))
+    if (!bpe_apply(&e->t->merges, ids, &count))
         return complain("out of memory for a word of %zu bytes", size);
-    e->tokens->count += size;
+    e->tokens->count += count;
     return true;
 }
 
@@ -74,15 +114,22 @@ static bool encode_runs(const encoder *e, const char *text, size_t size) {
     return true;
 }
 
-static bool encode_plain(const encoder *e, const char *text, size_t size) {
-    if (size == 0 || !e->t->add_prefix_space || text[0] == ' ')
-        return encode_runs(e, text, size);
-    char *spaced = malloc(size + 1);
+/* A stretch without added tokens, which is `first` if it begins the text. */
+static bool encode_plain(const encoder *e, const char *text, size_t size, bool first) {
+    if (size == 0)
+        return true;
+    const char *space = e->t->byte_level ? " " : SPACE_MARK;
+    const size_t width = strlen(space);
+    char *spaced = malloc((size + 1) * width), *end = spaced;
     if (!spaced)
         return complain("out of memory for the text");
-    spaced[0] = ' ';
-    memcpy(spaced + 1, text, size);
-    bool ok = encode_runs(e, spaced, size + 1);
+    const space_prefix prefix = e->t->prefix;
+    const bool has_space = text[0] == ' ' || (size >= width && memcmp(text, space, width) == 0);
+    if (prefix == PREFIX_FORCED || (!has_space && (prefix == PREFIX_EACH || (prefix == PREFIX_FIRST && first))))
+        end = mempcpy(end, space, width);
+    for (size_t i = 0; i < size; i++)
+        end = text[i] == ' ' ? mempcpy(end, space, width) : mempcpy(end, text + i, 1);
+    const bool ok = encode_runs(e, spaced, (size_t)(end - spaced));
     free(spaced);
     return ok;
 }
@@ -106,17 +153,22 @@ static bool encode_text(const encoder *e, const char *text, size_t size) {
             at++;
             continue;
         }
-        if (!encode_plain(e, text + done, at - done) || !reserve(e->tokens, 1))
+        if (e->t->spellings[id].after_normalizer)
+            return complain("the text spells %s, an added token that this tokenizer cannot match because it is "
+                            "\"normalized\"",
+                            e->t->spellings[id].bytes);
+        if (!encode_plain(e, text + done, at - done, done == 0) || !append(e->tokens, id))
             return false;
-        e->tokens->ids[e->tokens->count++] = id;
         done = at += e->t->spellings[id].size;
     }
-    return encode_plain(e, text + done, size - done);
+    return encode_plain(e, text + done, size - done, done == 0);
 }
 
 bool tokenizer_encode(const tokenizer *t, const char *text, size_t size, token_list *tokens) {
     const encoder e = {t, tokens, pcre2_match_data_create(1, NULL)};
-    bool ok = e.match ? encode_text(&e, text, size) : complain("out of memory");
+    bool ok = e.match || complain("out of memory");
+    for (int i = 0; ok && i < t->template_count; i++)
+        ok = t->template[i] == THE_TEXT ? encode_text(&e, text, size) : append(tokens, t->template[i]);
     pcre2_match_data_free(e.match);
     return ok;
 }

@@ -1,4 +1,4 @@
-/* A byte-level BPE tokenizer, as Hugging Face saves one. Whatever fails says why on stderr. */
+/* A BPE tokenizer, byte-level or SentencePiece's, as Hugging Face saves one. Whatever fails says why on stderr. */
 #ifndef EXAMPLES_LLM_TOKENIZER_H
 #define EXAMPLES_LLM_TOKENIZER_H
 
@@ -23,7 +23,8 @@ bool tokenizer_copy_files(const char *from, const char *to);
 /* One more than the largest id. */
 int32_t tokenizer_size(const tokenizer *t);
 
-/* Appends the ids of any bytes, UTF-8 or not. A special token that the text spells becomes its id; none is added. */
+/* Appends the ids of any bytes, UTF-8 or not. A special token that the text spells becomes its id, and those of the
+ * tokenizer's template, such as Llama's <s>, are added. */
 bool tokenizer_encode(const tokenizer *t, const char *text, size_t size, token_list *tokens);
 
 /* A token's bytes, which may be part of a character. An id that is not in the vocabulary has none. */

@@ -2,35 +2,26 @@
 #include "tokenizer_state.h"
 
 #include "common/cli.h"
-#include "files.h"
 
 #include <string.h>
 
 enum { MAX_TOKENS = 1 << 21, LETTERS = 0x144 };
 
-/* Unicode's white space. PCRE2's \s would take U+180E too. */
-#define SPACE "\\t-\\r\\x{85}\\p{Z}"
-static const char WORD_PATTERN[] =
-    "'(?:[stmd]|re|ve|ll)| ?(?:\\p{L}+|\\p{N}+|[^" SPACE "\\p{L}\\p{N}]+)|[" SPACE "]+(?![^" SPACE "])|[" SPACE "]+";
-
 typedef struct {
     tokenizer *t;
     const char *folder;
-    file_path path;              /* of the file being read */
-    json_t *vocabulary;          /* borrowed */
+    file_path path; /* of the file being read */
+    bool normalizes;
     int byte_of_letter[LETTERS]; /* or -1 */
 } loader;
 
-static bool refuse(const loader *l, const char *what) {
-    return complain("%s has %s, which this tokenizer does not implement", l->path.text, what);
-}
-
-/* Tokens are spelled in letters that stand for bytes: a visible byte for itself, and the others for U+0100 onwards. */
+/* A visible byte is its own letter, and the others have U+0100 onwards. */
 static void map_letters(loader *l) {
     memset(l->byte_of_letter, -1, sizeof l->byte_of_letter);
     for (int byte = 0, spare = BYTE_VALUES; byte < BYTE_VALUES; byte++) {
         const bool visible = (byte > ' ' && byte < 0x7f) || (byte > 0xa0 && byte != 0xad);
-        l->byte_of_letter[visible ? byte : spare++] = byte;
+        l->t->letters[byte] = (uint16_t)(visible ? byte : spare++);
+        l->byte_of_letter[l->t->letters[byte]] = byte;
     }
 }
 
@@ -64,43 +55,62 @@ static int32_t define_token(const loader *l, const char *text, const json_t *num
         return -1;
     }
     free(t->spellings[id].bytes);
-    t->spellings[id] = (spelling){bytes, strlen(text)};
+    t->spellings[id] = (spelling){.bytes = bytes, .size = strlen(text)};
     t->size = id < t->size ? t->size : id + 1;
     return id;
+}
+
+static void respell_letters(const loader *l, const char *letters, int32_t id) {
+    spelling *s = &l->t->spellings[id];
+    const size_t size = decode_letters(l, letters, s->bytes);
+    if (size == 0)
+        memcpy(s->bytes, letters, s->size);
+    else
+        s->size = size;
+    if (size == 1)
+        l->t->byte_ids[(unsigned char)s->bytes[0]] = id;
+}
+
+static void respell_piece(tokenizer *t, const char *piece, int32_t id) {
+    spelling *s = &t->spellings[id];
+    s->size = 0;
+    if (strncmp(piece, "<0x", 3) == 0 && strspn(piece + 3, "0123456789ABCDEF") == 2 && strcmp(piece + 5, ">") == 0) {
+        const long byte = strtol(piece + 3, NULL, 16);
+        t->byte_ids[byte] = id;
+        s->bytes[s->size++] = (char)byte;
+        return;
+    }
+    while (*piece) {
+        const bool is_space = strncmp(piece, SPACE_MARK, strlen(SPACE_MARK)) == 0;
+        s->bytes[s->size++] = (char)(is_space ? ' ' : *piece);
+        piece += is_space ? strlen(SPACE_MARK) : 1;
+    }
 }
 
 static bool read_vocabulary(loader *l, json_t *vocabulary) {
     if (json_object_size(vocabulary) == 0)
         return complain("%s has no vocabulary", l->path.text);
-    l->vocabulary = vocabulary;
-    const char *letters;
+    l->t->vocabulary = json_incref(vocabulary);
+    const char *written;
     json_t *number;
-    json_object_foreach(vocabulary, letters, number) {
-        const int32_t id = define_token(l, letters, number);
+    json_object_foreach(vocabulary, written, number) {
+        const int32_t id = define_token(l, written, number);
         if (id < 0)
             return false;
-        spelling *s = &l->t->spellings[id];
-        const size_t size = decode_letters(l, letters, s->bytes);
-        if (size == 0)
-            memcpy(s->bytes, letters, s->size);
+        if (l->t->byte_level)
+            respell_letters(l, written, id);
         else
-            s->size = size;
-        if (size == 1)
-            l->t->byte_ids[(unsigned char)s->bytes[0]] = id;
+            respell_piece(l->t, written, id);
     }
     return true;
-}
-
-static int32_t id_of(const loader *l, const char *letters) {
-    const json_t *number = json_object_get(l->vocabulary, letters);
-    return number ? (int32_t)json_number_value(number) : -1;
 }
 
 static bool add_merge(const loader *l, const char *left, const char *right) {
     char *both;
     if (asprintf(&both, "%s%s", left, right) < 0)
         return complain("out of memory for the merges");
-    const int32_t left_id = id_of(l, left), right_id = id_of(l, right), merged = id_of(l, both);
+    const int32_t left_id = vocabulary_id(l->t, left), right_id = vocabulary_id(l->t, right),
+                  merged = vocabulary_id(l->t, both);
     free(both);
     if (left_id < 0 || right_id < 0 || merged < 0)
         return complain("%s merges \"%s\" and \"%s\", but the vocabulary lacks one of them or the result", l->path.text,
@@ -156,10 +166,13 @@ static bool add_whole_token(const loader *l, const char *text, const json_t *num
     tokenizer *t = l->t;
     if (json_is_true(member(settings, "lstrip")) || json_is_true(member(settings, "rstrip")) ||
         json_is_true(member(settings, "single_word")))
-        return refuse(l, "an added token with lstrip, rstrip or single_word");
+        return refuse_setting(l->path.text, "an added token with lstrip, rstrip or single_word");
     const int32_t id = define_token(l, text && *text ? text : NULL, number);
     if (id < 0)
         return false;
+    t->spellings[id].after_normalizer = l->normalizes && json_is_true(member(settings, "normalized"));
+    if (t->spellings[id].after_normalizer && (strchr(text, ' ') || strstr(text, SPACE_MARK)))
+        return refuse_setting(l->path.text, "a normalized added token with a space");
     int32_t *grown = realloc(t->added, (t->added_count + 1) * sizeof *grown);
     if (!grown)
         return complain("out of memory for the added tokens");
@@ -169,61 +182,22 @@ static bool add_whole_token(const loader *l, const char *text, const json_t *num
     return true;
 }
 
-static bool add_pattern(const loader *l, const char *pattern) {
-    if (l->t->pattern_count == MAX_PATTERNS)
-        return refuse(l, "so many pre-tokenizers");
-    int error;
-    PCRE2_SIZE offset;
-    pcre2_code *code =
-        pcre2_compile((PCRE2_SPTR)pattern, PCRE2_ZERO_TERMINATED, PCRE2_UTF | PCRE2_UCP, &error, &offset, NULL);
-    if (!code) {
-        PCRE2_UCHAR reason[128];
-        pcre2_get_error_message(error, reason, sizeof reason);
-        return complain("%s has the pattern %s, which PCRE2 refuses: %s", l->path.text, pattern, (char *)reason);
-    }
-    (void)pcre2_jit_compile(code, PCRE2_JIT_COMPLETE); /* where there is no JIT, matching is only slower */
-    l->t->patterns[l->t->pattern_count++] = code;
-    return true;
-}
-
-/* One that comes before ByteLevel in a sequence. */
-static bool read_splitter(const loader *l, const json_t *step) {
-    const char *regex = json_string_value(member(member(step, "pattern"), "Regex"));
-    if (member_is(step, "type", "Digits"))
-        return add_pattern(l, json_is_true(member(step, "individual_digits")) ? "\\p{N}" : "\\p{N}+");
-    if (member_is(step, "type", "Split") && regex && member_is(step, "behavior", "Isolated"))
-        return add_pattern(l, regex);
-    return refuse(l, "a pre_tokenizer other than Digits or an isolating Split before ByteLevel");
-}
-
-static bool read_pre_tokenizer(const loader *l, const json_t *last) {
-    const json_t *steps = member(last, "pretokenizers");
-    for (size_t i = 0; i < json_array_size(steps); i++) {
-        last = json_array_get(steps, i);
-        if (i + 1 < json_array_size(steps) && !read_splitter(l, last))
-            return false;
-    }
-    if (!member_is(last, "type", "ByteLevel"))
-        return refuse(l, "a pre_tokenizer that does not end in ByteLevel");
-    l->t->add_prefix_space = json_is_true(member(last, "add_prefix_space"));
-    if (l->t->add_prefix_space && l->t->pattern_count > 0)
-        return refuse(l, "add_prefix_space after another pre_tokenizer");
-    return json_is_false(member(last, "use_regex")) || add_pattern(l, WORD_PATTERN);
-}
-
 static bool read_tokenizer_json(loader *l, json_t *root) {
     const json_t *model = member(root, "model"), *added = member(root, "added_tokens");
     if (member(model, "type") && !member_is(model, "type", "BPE"))
-        return refuse(l, "a model other than BPE");
-    if (member(root, "normalizer"))
-        return refuse(l, "a normalizer");
-    if (json_is_true(member(model, "ignore_merges")) || json_number_value(member(model, "dropout")) > 0)
-        return refuse(l, "ignore_merges or dropout");
+        return refuse_setting(l->path.text, "a model other than BPE");
+    if (json_number_value(member(model, "dropout")) > 0)
+        return refuse_setting(l->path.text, "dropout");
     if (json_string_length(member(model, "continuing_subword_prefix")) ||
         json_string_length(member(model, "end_of_word_suffix")))
-        return refuse(l, "a prefix or suffix for parts of words");
-    bool ok = read_vocabulary(l, member(model, "vocab")) && read_merge_list(l, member(model, "merges")) &&
-              read_pre_tokenizer(l, member(root, "pre_tokenizer"));
+        return refuse_setting(l->path.text, "a prefix or suffix for parts of words");
+    if (!read_steps(l->t, l->path.text, root))
+        return false;
+    l->normalizes = member(root, "normalizer");
+    l->t->ignore_merges = json_is_true(member(model, "ignore_merges"));
+    if (!l->t->byte_level && (l->t->ignore_merges || !json_is_true(member(model, "byte_fallback"))))
+        return refuse_setting(l->path.text, "a SentencePiece vocabulary with ignore_merges or without byte_fallback");
+    bool ok = read_vocabulary(l, member(model, "vocab")) && read_merge_list(l, member(model, "merges"));
     for (size_t i = 0; ok && i < json_array_size(added); i++) {
         const json_t *token = json_array_get(added, i);
         ok = add_whole_token(l, json_string_value(member(token, "content")), member(token, "id"), token);
@@ -234,7 +208,8 @@ static bool read_tokenizer_json(loader *l, json_t *root) {
 /* These files name no special token, so GPT-2's is taken as one. */
 static bool read_vocab_json(loader *l, json_t *root) {
     static const char end[] = "<|endoftext|>";
-    return read_vocabulary(l, root) && add_pattern(l, WORD_PATTERN) &&
+    l->t->byte_level = true;
+    return read_vocabulary(l, root) && add_word_pattern(l->t, l->path.text) &&
            (!member(root, end) || add_whole_token(l, end, member(root, end), NULL)) && read_merges_txt(l);
 }
 
@@ -249,8 +224,10 @@ static bool read_added_tokens_json(loader *l, json_t *root) {
 }
 
 static bool read_tokenizer_config(loader *l, json_t *root) {
-    if (member(root, "add_prefix_space"))
-        l->t->add_prefix_space = json_is_true(member(root, "add_prefix_space"));
+    if (json_is_false(member(root, "add_prefix_space")))
+        l->t->prefix = PREFIX_NONE;
+    if (json_is_true(member(root, "add_prefix_space")) && l->t->byte_level)
+        l->t->prefix = PREFIX_EACH;
     const char *digits;
     json_t *token;
     json_object_foreach(member(root, "added_tokens_decoder"), digits, token) {
@@ -294,6 +271,7 @@ tokenizer *tokenizer_load(const char *folder) {
     /* Only the pages of ids that are in use are ever touched. */
     if (l.t && (l.t->spellings = calloc(MAX_TOKENS, sizeof *l.t->spellings))) {
         memset(l.t->byte_ids, -1, sizeof l.t->byte_ids);
+        l.t->template[l.t->template_count++] = THE_TEXT;
         map_letters(&l);
         if (read_folder(&l))
             return l.t;
@@ -311,6 +289,7 @@ void tokenizer_free(tokenizer *t) {
         free(t->spellings[id].bytes);
     for (int i = 0; i < t->pattern_count; i++)
         pcre2_code_free(t->patterns[i]);
+    json_decref(t->vocabulary);
     bpe_free(&t->merges);
     free(t->spellings);
     free(t->added);
