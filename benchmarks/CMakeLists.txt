@@ -7,7 +7,20 @@ target_link_libraries(bench_suite PUBLIC neuralforge::neuralforge)
 add_executable(bench_kernels kernels/check.c kernels/generic.c kernels/main.c kernels/work.c kernels/workload.c)
 target_link_libraries(bench_kernels PRIVATE bench_suite bench_driver)
 
+# The examples' language models, which need none of the libraries that reading their files does.
+set(examples ${PROJECT_SOURCE_DIR}/examples)
+add_library(bench_language_models STATIC
+    ${examples}/common/cli.c
+    ${examples}/gpt2/decoding.c
+    ${examples}/gpt2/model.c
+    ${examples}/llama/model.c
+    ${examples}/llm/decoder.c
+)
+target_include_directories(bench_language_models PUBLIC ${examples})
+target_link_libraries(bench_language_models PUBLIC neuralforge::neuralforge m)
+
 add_executable(bench_models
+    models/decode.c
     models/gpt.c
     models/lenet.c
     models/lora_op.c
@@ -17,7 +30,7 @@ add_executable(bench_models
     models/model.c
     models/resnet.c
 )
-target_link_libraries(bench_models PRIVATE bench_suite bench_driver)
+target_link_libraries(bench_models PRIVATE bench_language_models bench_suite bench_driver)
 
 add_executable(bench_launch launch.c)
 target_link_libraries(bench_launch PRIVATE neuralforge::neuralforge bench_driver)
@@ -42,6 +55,7 @@ if(NF_BUILD_TESTS)
     # The program fails if a loss does not fall.
     set(works "step mlp 4-20x3-4 batch 8 f32" "step lenet batch 4 f32" "step resnet18 batch 2 bf16 size 33"
               "step lstm 2x16 batch 3x5 half" "step gpt 2x64 2x16 bf16 vocab 301"
+              "decode llama 2x64 batch 1, per token"
               "lora op 2x5x40 rank 3 adapters 2")
     list(TRANSFORM works PREPEND --work=)
     nf_add_test(bench_models PROGRAM bench_models ARGS ${works})

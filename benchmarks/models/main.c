@@ -19,6 +19,9 @@ static const struct {
     {"step gpt2-124m BATCHxLENGTH bf16 vocab TOKENS", build_gpt2_124m},
     {"step gpt LAYERSxWIDTH BATCHxLENGTH bf16 vocab TOKENS", build_gpt},
     {"lora op LAYERSxROWSxWIDTH rank RANK adapters COUNT", build_lora_op},
+    {"decode gpt2-124m batch 1, per token", build_decode_gpt2},
+    {"decode llama-7b batch 1, per token", build_decode_llama},
+    {"decode llama LAYERSxWIDTH batch 1, per token", build_decode_llama},
 };
 
 static const char *const gpu_works[] = {
@@ -30,6 +33,8 @@ static const char *const gpu_works[] = {
     "step gpt2-124m 16x1024 bf16 vocab 50257",
     "lora op 4x64x4096 rank 16 adapters 64",
     "lora op 4x2048x4096 rank 16 adapters 8",
+    "decode gpt2-124m batch 1, per token",
+    "decode llama-7b batch 1, per token",
     NULL,
 };
 

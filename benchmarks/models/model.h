@@ -51,6 +51,8 @@ bool build_lstm(model *m);
 bool build_gpt(model *m);
 bool build_gpt2_124m(model *m);
 bool build_lora_op(model *m);
+bool build_decode_gpt2(model *m);
+bool build_decode_llama(model *m);
 
 /* The functions of the suite. */
 bool model_open(job *j, model_builder build, const int64_t sizes[MAX_SIZES]);

@@ -1,4 +1,4 @@
-add_library(gpt2_model STATIC config.c decoder.c model.c weights.c)
+add_library(gpt2_model STATIC config.c decoding.c model.c weights.c)
 target_link_libraries(gpt2_model PUBLIC example_llm)
 
 add_executable(gpt2 main.c finetune.c generate.c)

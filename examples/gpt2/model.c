@@ -10,28 +10,22 @@ static nf_tensor *drop(nf_ctx *c, const gpt2_input *input, nf_tensor *x, double 
     return input->training && p > 0 ? nf_dropout(c, x, p) : x;
 }
 
-static nf_tensor *item(nf_ctx *c, nf_tensor *x, int64_t index) {
-    return nf_squeeze(c, nf_slice(c, x, 0, index, index + 1, 1), 0);
+double gpt2_attention_scale(const gpt2_config *m, int64_t layer) {
+    const int64_t head_size = m->width / m->heads;
+    return (m->scale_by_head_size ? 1 / sqrt((double)head_size) : 1) / (m->scale_by_layer ? (double)layer + 1 : 1);
 }
 
 static nf_tensor *attend(nf_ctx *c, const gpt2 *model, int64_t layer, const gpt2_input *input, nf_tensor *x) {
     const gpt2_config *m = &model->config;
     const int64_t batch = nf_dim(x, 0), length = nf_dim(x, 1), head_size = m->width / m->heads;
     nf_attention_opts opts = {.size = sizeof opts,
-                              .flags = NF_ATTN_CAUSAL | (input->cache ? NF_ATTN_CACHE : 0),
-                              .kv_lengths = input->cached,
-                              .scale = (m->scale_by_head_size ? 1 / sqrt((double)head_size) : 1) /
-                                       (m->scale_by_layer ? (double)layer + 1 : 1),
+                              .flags = NF_ATTN_CAUSAL,
+                              .scale = gpt2_attention_scale(m, layer),
                               .dropout = input->training ? m->attention_dropout : 0};
     nf_tensor *qkv[3], *packed = linear(c, model->blocks[layer].qkv, x);
     nf_split(c, nf_reshape(c, packed, NF_DIMS(batch, length, 3 * m->heads, head_size)), 2, NULL, 3, qkv);
     for (int i = 0; i < 3; i++)
         qkv[i] = nf_transpose(c, qkv[i], 1, 2);
-    for (int i = 1; input->cache && i < 3; i++) {
-        nf_tensor *so_far = item(c, item(c, input->cache, layer), i - 1);
-        nf_assign_at(c, so_far, 2, input->positions, qkv[i]);
-        qkv[i] = so_far;
-    }
     nf_tensor *heads = nf_transpose(c, nf_attention(c, qkv[0], qkv[1], qkv[2], &opts), 1, 2);
     return linear(c, model->blocks[layer].attention_out, nf_reshape(c, heads, NF_DIMS(batch, length, m->width)));
 }
@@ -58,13 +52,5 @@ nf_tensor *gpt2_logits(nf_ctx *c, const gpt2 *model, const gpt2_input *input) {
         x = linear(c, block->down, nf_linear_gelu(c, x, block->up.weight, block->up.bias, m->gelu));
         x = join(c, m, input, x, next_norm, &stream);
     }
-    if (input->last_only)
-        x = nf_slice(c, x, 1, -1, INT64_MAX, 1);
     return nf_scope_end(c, scope, nf_linear(c, x, model->head, NULL));
-}
-
-nf_tensor *gpt2_new_cache(nf_ctx *c, const gpt2 *model, int64_t capacity) {
-    const gpt2_config *m = &model->config;
-    return nf_zeros(c, nf_tensor_dtype(model->tokens),
-                    NF_DIMS(m->layers, 2, 1, m->heads, capacity, m->width / m->heads));
 }

@@ -24,17 +24,12 @@ typedef struct {
 typedef struct {
     nf_tensor *ids;       /* [batch, length] */
     nf_tensor *positions; /* [length] */
-    /* NULL, or [layers, 2, batch, heads, capacity, head size]: the keys and values so far, to which these are added. */
-    nf_tensor *cache;
-    nf_tensor *cached; /* with a cache, NF_I32 [batch]: the tokens in it, with these */
-    bool last_only;    /* of the positions */
-    bool training;     /* turns dropout on */
+    bool training;        /* turns dropout on */
 } gpt2_input;
 
 /* [batch, length, vocabulary] */
 nf_tensor *gpt2_logits(nf_ctx *c, const gpt2 *model, const gpt2_input *input);
 
-/* An empty cache for one sequence. */
-nf_tensor *gpt2_new_cache(nf_ctx *c, const gpt2 *model, int64_t capacity);
+double gpt2_attention_scale(const gpt2_config *config, int64_t layer);
 
 #endif

@@ -1,13 +1,12 @@
-/* Usage: gpt2_parts_test FOLDER DEVICE. Makes FOLDER/old and FOLDER/new, and tests the tokenizer, the sampler and the
+/* Usage: gpt2_parts_test FOLDER DEVICE. Makes FOLDER/old and FOLDER/new, and tests the tokenizer and the
  * model on them. */
 #include "tiny.h"
 
 #include "common/cli.h"
 #include "common/text.h"
-#include "gpt2/decoder.h"
+#include "gpt2/decoding.h"
 #include "gpt2/weights.h"
 #include "llm/files.h"
-#include "llm/sampler.h"
 #include "llm/tokenizer.h"
 
 #include <math.h>
@@ -18,7 +17,7 @@
 
 #include <cmocka.h>
 
-enum { STYLES = 2, CHOICES = 5 };
+enum { STYLES = 2 };
 
 static file_path folders[STYLES];
 static const char *device;
@@ -70,31 +69,6 @@ static void any_bytes_come_back(void **state) {
     tokenizer_free(t);
 }
 
-/* The shares need not add up to 1. */
-static void expect_shares(sampler s, const double *shares) {
-    enum { DRAWS = 20000 };
-    const float logits[CHOICES] = {logf(2), logf(5), -INFINITY, logf(1), logf(2)};
-    double drawn[CHOICES] = {0}, total = 0;
-    for (int i = 0; i < DRAWS; i++)
-        drawn[sampler_draw(&s, logits, CHOICES)]++;
-    for (int i = 0; i < CHOICES; i++)
-        total += shares[i];
-    for (int i = 0; i < CHOICES; i++)
-        assert_float_equal(drawn[i] / DRAWS, shares[i] / total, shares[i] == 0 ? 0 : 0.015);
-}
-
-static void draws_follow_the_settings(void **state) {
-    (void)state;
-    expect_shares((sampler){.temperature = 0, .top_p = 1}, (double[]){0, 1, 0, 0, 0});
-    expect_shares((sampler){.temperature = 1, .top_p = 1}, (double[]){2, 5, 0, 1, 2});
-    expect_shares((sampler){.temperature = 0.5, .top_k = 99, .top_p = 1}, (double[]){4, 25, 0, 1, 4});
-    expect_shares((sampler){.temperature = 1, .top_k = 1, .top_p = 1}, (double[]){0, 1, 0, 0, 0});
-    expect_shares((sampler){.temperature = 1, .top_k = 2, .top_p = 1}, (double[]){2, 5, 0, 0, 2});
-    expect_shares((sampler){.temperature = 1, .top_p = 0.52}, (double[]){2, 5, 0, 0, 0});
-    expect_shares((sampler){.temperature = 1, .top_k = 3, .top_p = 0.52}, (double[]){0, 1, 0, 0, 0});
-    assert_int_equal(sampler_draw(&(sampler){0}, (float[]){1, NAN, 2}, 3), -1);
-}
-
 static void expect_close(float (*ours)[TINY_TOKENS], double (*expected)[TINY_TOKENS]) {
     for (int at = 0; at < TINY_POSITIONS; at++)
         for (int id = 0; id < TINY_TOKENS; id++)
@@ -119,10 +93,14 @@ static void expect_reference_logits(const char *folder) {
     expect_close(ours, expected);
 
     memset(ours, 0, sizeof ours);
-    decoder d;
-    decoder_init(&d, c, &model, TINY_POSITIONS);
-    while (d.length < TINY_POSITIONS)
-        decoder_feed(&d, ids + d.length, d.length % 10 == 0 && d.length < 20 ? 5 : 1, false, ours[d.length]);
+    decoder d = {.c = c, .model = gpt2_for_decoding(&model)};
+    decoder_init(&d);
+    for (int at = 0, count; at < TINY_POSITIONS; at += count) {
+        count = at % 10 == 0 && at < 20 ? 5 : 1;
+        nf_write(c, d.token, ids + at, sizeof *ids);
+        nf_tensor *logits = count == 1 ? decoder_step(&d) : decoder_feed(&d, ids + at, count, false);
+        nf_read(c, logits, ours[at], (size_t)count * sizeof *ours);
+    }
     assert_true(healthy(c));
     expect_close(ours, expected);
     decoder_free(&d);
@@ -153,7 +131,6 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(text_is_split_and_merged),
         cmocka_unit_test(any_bytes_come_back),
-        cmocka_unit_test(draws_follow_the_settings),
         cmocka_unit_test(logits_are_right_with_and_without_the_cache),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,0 +1,158 @@
+/* One greedy bf16 token of a language model, with the examples' own code and random weights. The step is the replay of
+ * the token's graph, always at position 255. */
+#include "model.h"
+
+#include "gpt2/decoding.h"
+#include "llama/model.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "../clock.h"
+
+enum { POSITION = 255, GENERATED = 32, GPT2_LAYERS = 12 };
+
+typedef struct {
+    decoder decoder;
+    int32_t ids[POSITION + 1];
+    nf_tensor *expected; /* the last position's logits, when all the ids go through as one prompt */
+    gpt2 gpt2;
+    gpt2_block gpt2_blocks[GPT2_LAYERS];
+    llama llama;
+} decoding;
+
+static void free_decoding(void *state) {
+    decoding *d = state;
+    decoder_free(&d->decoder);
+    llama_free(&d->llama);
+    free(d);
+}
+
+static void queue_token(model *m) {
+    const decoding *d = m->state;
+    decoder_queue(&d->decoder);
+}
+
+/* Also times what a program that prints each token pays: the cache's books, the launch, and the read. */
+static bool review(model *m) {
+    nf_ctx *c = m->c;
+    decoding *state = m->state;
+    decoder *d = &state->decoder;
+    nf_kv_cache_truncate(c, d->cache, 0, POSITION);
+    nf_write(c, d->token, &state->ids[POSITION], sizeof *state->ids);
+    nf_tensor *logits = nf_cast(c, decoder_step(d), NF_F32), *zeros = nf_mul_scalar(c, state->expected, 0);
+    double error = NAN, size = NAN, likeliest = NAN, token = NAN;
+    nf_read_scalar(c, nf_mse_loss(c, logits, state->expected, NF_REDUCE_MEAN), &error);
+    nf_read_scalar(c, nf_mse_loss(c, zeros, state->expected, NF_REDUCE_MEAN), &size);
+    nf_read_scalar(c, nf_argmax(c, logits, 1, 0), &likeliest);
+    nf_read_scalar(c, d->token, &token);
+    /* Each layer rounds about six times on each path, by up to 2^-8. */
+    const double tolerance = sqrt(12 * (double)d->model.cache.layers) * 0x1p-8;
+    if (!(sqrt(error / size) < tolerance && token == likeliest))
+        return model_fail(m, "wrong result: the logits are off by %g, and token %g was taken for %g",
+                          sqrt(error / size), token, likeliest);
+    model_report(m, "logits_error", sqrt(error / size));
+
+    nf_kv_cache_truncate(c, d->cache, 0, POSITION + 1 - GENERATED);
+    const double began = host_ms();
+    for (int32_t i = 0, id; i < GENERATED; i++) {
+        decoder_step(d);
+        nf_read(c, d->token, &id, sizeof id);
+    }
+    model_report(m, "with_host_ms", (host_ms() - began) / GENERATED);
+    return true;
+}
+
+static decoding *new_decoding(model *m) {
+    m->state = calloc(1, sizeof(decoding));
+    if (!m->state)
+        model_fail(m, "out of memory");
+    m->free_state = m->state ? free_decoding : NULL;
+    return m->state;
+}
+
+static bool start(model *m, language_model language, int64_t vocabulary, int64_t weights) {
+    nf_ctx *c = m->c;
+    decoding *state = m->state;
+    decoder *d = &state->decoder;
+    *d = (decoder){.c = c, .model = language};
+    decoder_init(d);
+    nf_read(c, nf_randint(c, NF_I32, NF_DIMS(POSITION + 1), 0, vocabulary), state->ids, sizeof state->ids);
+    state->expected = nf_cast(c, decoder_feed(d, state->ids, POSITION + 1, true), NF_F32);
+    nf_kv_cache_truncate(c, d->cache, 0, POSITION);
+    nf_kv_cache_advance(c, d->cache, (int32_t[]){0}, 1);
+    m->step = queue_token;
+    m->review = review;
+    m->job->facts.bytes = (double)weights * (double)nf_dtype_size(language.cache.dtype);
+    return true;
+}
+
+static nf_dtype dtype_of(const model *m) {
+    return m->job->on_gpu ? NF_BF16 : NF_F32;
+}
+
+/* `in` is 0 for a norm. */
+static affine random_layer(const model *m, int64_t out, int64_t in) {
+    const double bound = in ? 1 / sqrt((double)in) : 0.1;
+    return (affine){in ? nf_uniform(m->c, dtype_of(m), NF_DIMS(out, in), -bound, bound)
+                       : nf_uniform(m->c, dtype_of(m), NF_DIMS(out), 0.5, 1.5),
+                    nf_uniform(m->c, dtype_of(m), NF_DIMS(out), -bound, bound)};
+}
+
+bool build_decode_gpt2(model *m) {
+    enum { WIDTH = 768, VOCABULARY = 50257, POSITIONS = 1024 };
+    decoding *d = new_decoding(m);
+    if (!d)
+        return false;
+    d->gpt2 = (gpt2){.config = {.layers = GPT2_LAYERS,
+                                .heads = 12,
+                                .width = WIDTH,
+                                .positions = POSITIONS,
+                                .eps = 1e-5,
+                                .gelu = NF_GELU_TANH,
+                                .scale_by_head_size = true},
+                     .tokens = random_layer(m, VOCABULARY, WIDTH).weight,
+                     .positions = random_layer(m, POSITIONS, WIDTH).weight,
+                     .blocks = d->gpt2_blocks,
+                     .final_norm = random_layer(m, WIDTH, 0)};
+    d->gpt2.head = d->gpt2.tokens;
+    for (int i = 0; i < GPT2_LAYERS; i++)
+        d->gpt2_blocks[i] = (gpt2_block){.attention_norm = random_layer(m, WIDTH, 0),
+                                         .qkv = random_layer(m, 3L * WIDTH, WIDTH),
+                                         .attention_out = random_layer(m, WIDTH, WIDTH),
+                                         .mlp_norm = random_layer(m, WIDTH, 0),
+                                         .up = random_layer(m, 4L * WIDTH, WIDTH),
+                                         .down = random_layer(m, WIDTH, 4L * WIDTH)};
+    return start(m, gpt2_for_decoding(&d->gpt2), VOCABULARY, (GPT2_LAYERS * 12L * WIDTH + VOCABULARY) * WIDTH);
+}
+
+static nf_tensor *features_of_llama(nf_ctx *c, const void *weights, nf_kv_cache *cache, nf_tensor *ids) {
+    return llama_features(c, weights, &(llama_step){.cache = cache, .ids = ids});
+}
+
+static nf_tensor *logits_of_llama(nf_ctx *c, const void *weights, nf_tensor *features) {
+    return llama_logits(c, weights, features);
+}
+
+/* With sizes, it has the proportions of the 7B model. */
+bool build_decode_llama(model *m) {
+    llama_config config = llama_7b;
+    if (m->sizes[0]) {
+        config.layers = m->sizes[0];
+        config.width = m->sizes[1];
+        config.heads = config.kv_heads = (config.width + config.head_size - 1) / config.head_size;
+        config.hidden = config.width * llama_7b.hidden / llama_7b.width;
+    }
+    m->job->facts.gpu_only = !m->sizes[0];
+    if (m->job->facts.gpu_only && !m->job->on_gpu)
+        return model_fail(m, "this needs a GPU");
+    decoding *d = new_decoding(m);
+    if (!d || !llama_init_random(m->c, &d->llama, &config, dtype_of(m)))
+        return false;
+    const llama_block *block = d->llama.blocks;
+    const int64_t each =
+        nf_numel(block->qkv) + nf_numel(block->attention_out) + nf_numel(block->gate_up) + nf_numel(block->down);
+    const language_model language = {&d->llama, llama_cache_opts(&d->llama, 1, config.positions), features_of_llama,
+                                     logits_of_llama};
+    return start(m, language, config.vocabulary, config.layers * each + nf_numel(d->llama.head));
+}
