@@ -5,6 +5,7 @@
 #ifndef NEURALFORGE_CHECKPOINT_H
 #define NEURALFORGE_CHECKPOINT_H
 
+#include "dist.h"
 #include "io.h"
 #include "module.h"
 
@@ -30,6 +31,10 @@ typedef struct {
     int64_t optimizer_count;
     int64_t *position; /* the caller's place in the data, such as an epoch, an offset and a shuffler's state */
     int64_t position_count;
+
+    /* Nullable. With it, saving and loading are collectives. Rank 0 saves its own state and the whole of any sharded
+     * optimizer, so the file is as one rank's, and loads on any number. Every rank reads it, and gets its own seed. */
+    nf_comm *comm;
 } nf_training_state;
 
 /* Gradients are not saved, so call it between steps. Metadata keys that start with "neuralforge." are reserved. opts is

@@ -8,6 +8,7 @@
 #include "conv.h"
 #include "decode.h"
 #include "device.h"
+#include "dist.h"
 #include "fallback.h"
 #include "function.h"
 #include "graph.h"

@@ -43,6 +43,7 @@ enum {
     NF_ERR_CAPTURE = 13,     /* a call that a capture does not allow, or a graph used out of turn */
     NF_ERR_IO = 14,          /* a file that cannot be opened, read or written */
     NF_ERR_FORMAT = 15,      /* a file that is damaged, cut short, or of another kind */
+    NF_ERR_COMM = 16,        /* another rank died, stalled, failed or made another call */
 };
 
 typedef int32_t nf_dtype;

@@ -74,5 +74,9 @@ class FileError(Error, OSError, code="IO"):
     """A file that cannot be opened, read or written."""
 
 
+class CommError(Error, code="COMM"):
+    """Another rank died, stalled, failed or made another call."""
+
+
 class FormatError(Error, ValueError, code="FORMAT"):
     """A file that is damaged, cut short, or of another kind."""

@@ -117,6 +117,9 @@ struct nfi_backend {
 
     /* Compiles a user's kernel, which then stays loaded. After a failure *log may hold text for the caller to free. */
     void *(*kernel_load)(nfi_queue *queue, const struct nfi_user_source *source, char **log, nfi_error *error);
+
+    /* How its devices reach those of other ranks without the host's memory, or NULL. */
+    const struct nfi_link_maker *links;
 };
 
 extern const nfi_backend nfi_cpu_backend;

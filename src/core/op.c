@@ -59,6 +59,15 @@ nf_status nfi_fail_fault(nfi_error *error, nfi_fault_kind kind, int64_t value, i
                         "lora_apply: a row names adapter %" PRId64
                         ", which is not in the pool; acquire it first, or use NF_LORA_NONE",
                         value);
+    if (kind == NFI_FAULT_OTHER_RANK)
+        return nfi_fail(error, NF_ERR_INDEX,
+                        "another rank found a bad index, which its error names, so no rank has taken a step since; "
+                        "clear the error on every rank");
+    if (kind == NFI_FAULT_LOST_RANK)
+        return nfi_fail(error, NF_ERR_COMM,
+                        "a collective was given up, as another rank died or did not answer within %g s "
+                        "(NF_COMM_TIMEOUT); start again from the last checkpoint",
+                        (double)value / 1000);
     if (kind == NFI_FAULT_WEIGHT)
         return nfi_fail(error, NF_ERR_INDEX,
                         "multinomial: weight %" PRId64 " of row %" PRId64

@@ -86,7 +86,7 @@ typedef union {
         bool causal, cache;
     } attention;
     struct {
-        int64_t slots, chunks;
+        int64_t slots, chunks, whole_chunks;
         int rule; /* an nfi_optim_rule */
         bool clips, scales;
     } optim;
@@ -123,7 +123,7 @@ typedef union {
     nfi_lora_parts lora;
     nf_gelu_form gelu_form;
     double label_smoothing;
-    void *function; /* the state of a user's function */
+    void *function; /* the state of a user's function, or an nfi_task */
 } nfi_attrs;
 
 /* A fault is a bad value found inside a tensor. The CPU reports it at once. A GPU keeps it pending until the next sync
@@ -140,13 +140,15 @@ typedef enum {
     NFI_FAULT_ASSIGN_AT,
     NFI_FAULT_TARGET,
     NFI_FAULT_ADAPTER,
+    NFI_FAULT_OTHER_RANK, /* it has one of the others */
+    NFI_FAULT_LOST_RANK,  /* a collective was given up; the value is the timeout in milliseconds */
     NFI_FAULT_SEQUENCE_LENGTH,
     NFI_FAULT_STEP, /* the value is the step's demand, and the limit the graph's rows */
     NFI_FAULT_KV_LENGTH
 } nfi_fault_kind;
 typedef enum { NFI_GUARD_NONE, NFI_GUARD_SKIP } nfi_guard;
 
-/* Words a fault, as NF_ERR_INDEX. limit is the number of rows, slices, classes or keys. */
+/* Words a fault, as NF_ERR_INDEX or NF_ERR_COMM. limit is the number of rows, slices, classes or keys. */
 nf_status nfi_fail_fault(nfi_error *error, nfi_fault_kind kind, int64_t value, int64_t limit);
 
 typedef struct nfi_queue nfi_queue;

@@ -2,6 +2,7 @@
 #include "cuda/cudnn.h"
 #include "cuda/families.h"
 #include "cuda/gemm.h"
+#include "cuda/nccl_library.h"
 #include "cuda/runtime.h"
 #include "cuda/user_kernel.h"
 
@@ -271,4 +272,5 @@ const nfi_backend nfi_cuda_backend = {
     .drain = nfi_cuda_drain,
     .check_address = nfi_cuda_check_address,
     .kernel_load = nfi_cuda_user_kernel_load,
+    .links = &nfi_nccl_links,
 };

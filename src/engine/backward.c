@@ -128,7 +128,16 @@ static nf_tensor *first_gradient(nf_ctx *c, const nf_tensor *y, nf_tensor *seed)
     return nfi_filled(c, &layout, 1);
 }
 
+static void tell(nf_ctx *c, nfi_backward_watcher *watcher, const nfi_schedule *schedule, size_t visited) {
+    if (watcher && nfi_healthy(c))
+        watcher->advance(c, watcher, schedule, visited);
+}
+
 nf_status nf_backward(nf_ctx *c, nf_tensor *y, nf_tensor *seed, uint32_t flags) {
+    return nfi_backward(c, y, seed, flags, NULL);
+}
+
+nf_status nfi_backward(nf_ctx *c, nf_tensor *y, nf_tensor *seed, uint32_t flags, nfi_backward_watcher *watcher) {
     if (!check_arguments(c, y, seed, flags))
         return nf_check(c);
     nfi_schedule schedule = {0};
@@ -145,8 +154,11 @@ nf_status nf_backward(nf_ctx *c, nf_tensor *y, nf_tensor *seed, uint32_t flags) 
         deliver(c, &schedule, &(nfi_operand){.source = nfi_node_of(y), .source_output = y->output}, gradient, NULL);
     nf_release(gradient);
     nfi_replay replay = {0};
-    for (size_t i = 0; i < schedule.count && nfi_healthy(c); i++)
+    tell(c, watcher, &schedule, 0);
+    for (size_t i = 0; i < schedule.count && nfi_healthy(c); i++) {
         visit_node(c, &schedule, &replay, &schedule.visits[i], flags & NF_BACKWARD_RETAIN);
+        tell(c, watcher, &schedule, i + 1);
+    }
     nfi_replay_end(&replay);
     c->in_backward = false;
     nf_set_autocast(c, autocast);

@@ -1,21 +1,39 @@
 /* Beginning and ending a capture, and launching its graph. */
 #include "engine/graph.h"
 
+#include "base/array.h"
 #include "core/check.h"
 #include "engine/capture.h"
 #include "engine/launch.h"
+#include "engine/task.h"
 #include "profile/hooks.h"
 
 #include <neuralforge/graph.h>
 #include <stdlib.h>
 
+static nfi_task *task_of(const nfi_call *call) {
+    return call->op == NFI_OP_TASK ? call->attrs.function : NULL;
+}
+
+bool nfi_capture_task(nf_ctx *c, nfi_task *task) {
+    if (nfi_healthy(c) && nfi_capture_record(c, &(nfi_call){.op = NFI_OP_TASK, .attrs.function = task}))
+        return true;
+    task->free(task);
+    return false;
+}
+
 void nf_graph_free(nf_graph *graph) {
     if (!graph)
         return;
-    if (graph->native)
-        graph->queue->device->backend->graph_free(graph->queue, graph->native);
-    for (size_t i = 0; i < graph->call_count; i++)
+    for (size_t i = 0; i < graph->stretch_count; i++)
+        if (graph->stretches[i].native)
+            graph->queue->device->backend->graph_free(graph->queue, graph->stretches[i].native);
+    for (size_t i = 0; i < graph->call_count; i++) {
+        nfi_task *task = task_of(graph->calls[i]);
+        if (task)
+            task->free(task);
         free(graph->calls[i]);
+    }
     for (size_t i = 0; i < graph->half_count; i++) {
         free(graph->halves[i].lifted);
         nf_release(graph->halves[i].half);
@@ -26,6 +44,7 @@ void nf_graph_free(nf_graph *graph) {
     nfi_arena_close(graph->scratch);
     nfi_queue_release(graph->queue);
     free(graph->calls);
+    free(graph->stretches);
     free(graph->halves);
     free(graph->uses);
     free(graph);
@@ -53,15 +72,34 @@ nf_status nf_capture_begin(nf_ctx *c, uint32_t flags) {
     return nf_check(c);
 }
 
+static bool cut_at_tasks(nf_ctx *c, nf_graph *graph) {
+    for (size_t i = 0; i < graph->call_count; i++) {
+        if (i == 0 || task_of(graph->calls[i]) || task_of(graph->calls[i - 1])) {
+            nfi_stretch *stretches = nfi_array_reserve(graph->stretches, &graph->stretch_capacity,
+                                                       graph->stretch_count + 1, sizeof *stretches);
+            if (!stretches)
+                return nfi_out_of_memory(c, "a graph");
+            graph->stretches = stretches;
+            stretches[graph->stretch_count++] = (nfi_stretch){.first = i};
+        }
+        graph->stretches[graph->stretch_count - 1].count++;
+    }
+    return true;
+}
+
 /* Scratch has an arena of its own, as what is spare among the temporaries now was in use at the time of a call. */
 static void build_native(nf_ctx *c, nf_graph *graph) {
     const nfi_backend *backend = c->queue->device->backend;
-    if (!backend->graph_new || graph->call_count == 0)
+    if (!backend->graph_new)
         return;
     c->queue->arena = graph->scratch;
     if (c->queue->track)
         nfi_track_pause(c->queue->track, true);
-    graph->native = backend->graph_new(c->queue, graph->calls, graph->call_count, &c->error);
+    for (size_t i = 0; i < graph->stretch_count && nfi_healthy(c); i++) {
+        nfi_stretch *stretch = &graph->stretches[i];
+        if (!task_of(graph->calls[stretch->first]))
+            stretch->native = backend->graph_new(c->queue, graph->calls + stretch->first, stretch->count, &c->error);
+    }
     if (c->queue->track)
         nfi_track_pause(c->queue->track, false);
     c->queue->arena = NULL;
@@ -73,7 +111,7 @@ nf_graph *nf_capture_end(nf_ctx *c) {
     if (nfi_healthy(c))
         nfi_capture_finish(c);
     nf_graph *graph = nfi_capture_pause(c);
-    if (nfi_healthy(c))
+    if (nfi_healthy(c) && cut_at_tasks(c, graph))
         build_native(c, graph);
     if (!nfi_healthy(c)) {
         nf_graph_free(graph);
@@ -126,13 +164,22 @@ static void refresh(nf_ctx *c, nfi_half_copy *copy) {
     copy->version = version;
 }
 
+static void run_stretch(nf_ctx *c, const nf_graph *graph, const nfi_stretch *stretch) {
+    const nfi_task *task = task_of(graph->calls[stretch->first]);
+    if (task)
+        task->run(c, task);
+    else if (stretch->native)
+        c->queue->device->backend->graph_launch(c->queue, stretch->native, &c->error);
+    else
+        for (size_t i = 0; i < stretch->count && nfi_healthy(c); i++)
+            nfi_run(c, graph->calls[stretch->first + i]);
+}
+
 static void run(nf_ctx *c, nf_graph *graph) {
     for (size_t i = 0; i < graph->half_count && nfi_healthy(c); i++)
         refresh(c, &graph->halves[i]);
-    if (graph->native && nfi_healthy(c))
-        c->queue->device->backend->graph_launch(c->queue, graph->native, &c->error);
-    for (size_t i = 0; !graph->native && i < graph->call_count && nfi_healthy(c); i++)
-        nfi_run(c, graph->calls[i]);
+    for (size_t i = 0; i < graph->stretch_count && nfi_healthy(c); i++)
+        run_stretch(c, graph, &graph->stretches[i]);
 }
 
 nf_status nf_graph_launch(nf_ctx *c, nf_graph *graph) {

@@ -26,6 +26,12 @@ typedef struct {
     uint64_t version; /* of the parameter, when the copy was last right */
 } nfi_half_copy;
 
+/* Neighbouring calls with no task among them, or one task. */
+typedef struct {
+    size_t first, count;
+    void *native; /* the backend's own form of the calls, if it has one */
+} nfi_stretch;
+
 struct nf_graph {
     nfi_queue *queue;
     nfi_arena *temporaries, *scratch;
@@ -36,7 +42,8 @@ struct nf_graph {
     nfi_half_copy *halves;
     size_t half_count, half_capacity;
     bool writes_gradients;
-    void *native; /* the backend's own form, if it has one */
+    nfi_stretch *stretches;
+    size_t stretch_count, stretch_capacity;
 };
 
 /* NULL if the graph has not used the storage. A pointer lasts until the next use is added. */

@@ -21,4 +21,14 @@ bool nfi_schedule_build(nf_ctx *c, nfi_schedule *schedule, nfi_node *root);
 nfi_visit *nfi_schedule_find(const nfi_schedule *schedule, const nfi_node *node);
 void nfi_schedule_free(nfi_schedule *schedule);
 
+/* Is told before the first visit, and after each, how many have been made. All that those visits add to a parameter's
+ * gradient has been queued by then. */
+typedef struct nfi_backward_watcher nfi_backward_watcher;
+struct nfi_backward_watcher {
+    void (*advance)(nf_ctx *c, nfi_backward_watcher *watcher, const nfi_schedule *schedule, size_t visited);
+};
+
+/* nf_backward, with a nullable watcher. */
+nf_status nfi_backward(nf_ctx *c, nf_tensor *y, nf_tensor *seed, uint32_t flags, nfi_backward_watcher *watcher);
+
 #endif

@@ -1,0 +1,18 @@
+/* Work that the host does in the course of a graph, such as meeting other ranks. A graph is cut at each task, so the
+ * task finds the calls before it queued, and none of those after it. */
+#ifndef NFI_ENGINE_TASK_H
+#define NFI_ENGINE_TASK_H
+
+#include "core/context.h"
+
+typedef struct nfi_task nfi_task;
+struct nfi_task {
+    void (*run)(nf_ctx *c, const nfi_task *task); /* leaves its failure on the context */
+    void (*free)(nfi_task *task);
+};
+
+/* Gives a task to the capture in progress, whether or not this succeeds. The caller has readied its tensors with
+ * nfi_will_read and nfi_will_write. */
+bool nfi_capture_task(nf_ctx *c, nfi_task *task);
+
+#endif
