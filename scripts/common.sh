@@ -33,6 +33,8 @@ have_package() {
     libomp-dev) compgen -G '/usr/lib*/llvm*/lib/clang/*/include/omp.h' >/dev/null || [[ -e /usr/include/omp.h ]] ;;
     libclang-rt-dev) compgen -G "$(clang -print-resource-dir 2>/dev/null)/lib/*/libclang_rt.fuzzer*" >/dev/null ;;
     abigail-tools) have_command abidiff ;;
+    openmpi-bin) have_command mpirun ;;
+    libopenmpi-dev) have_command mpicc && [[ -e $(mpicc --showme:incdirs | cut -d" " -f1)/mpi.h ]] ;;
     dpkg-dev) have_command dpkg-shlibdeps ;;
     python3-venv) python3 -c 'import ensurepip' 2>/dev/null ;;
     *) have_command "$1" ;;
@@ -57,4 +59,4 @@ need_packages() {
 }
 
 library_packages=(gcc libc6-dev make cmake libopenblas-dev libjansson-dev libxxhash-dev)
-test_packages=("${library_packages[@]}" libcmocka-dev libpcre2-dev zlib1g-dev pkg-config)
+test_packages=("${library_packages[@]}" libcmocka-dev libpcre2-dev zlib1g-dev pkg-config openmpi-bin)

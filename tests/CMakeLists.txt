@@ -132,6 +132,8 @@ endif()
 
 add_test(NAME docs COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/docs/check.sh" "${CMAKE_C_COMPILER}")
 
+add_subdirectory(dist)
+
 if(NF_WITH_CUDA AND EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/cuda/CMakeLists.txt")
     add_subdirectory(cuda)
 endif()

@@ -21,8 +21,11 @@ typedef struct {
     text text;
     nf_module *model;
     nf_optimizer *optimizer;
-    int32_t *windows; /* [batch, context + 1] */
-    nf_tensor *batch; /* the same on the device */
+    nf_comm *comm;
+    nf_data_parallel *parallel;
+    int64_t own_batch; /* each rank's part of the batch */
+    int32_t *windows;  /* [batch, context + 1] */
+    nf_tensor *batch;  /* [own_batch, context + 1], on the device */
     uint64_t random_state;
     int64_t steps_done;
 } trainer;
@@ -32,7 +35,7 @@ static int64_t smaller(int64_t a, int64_t b) {
 }
 
 /* The rate warms up, and then follows a cosine down to a tenth. */
-static nf_optimizer *new_optimizer(nf_ctx *c, const nf_module *model, const language_options *o) {
+static nf_optimizer *new_optimizer(nf_ctx *c, nf_comm *comm, const nf_module *model, const language_options *o) {
     int64_t warm_up = smaller(100, o->steps / 10 + 1);
     nf_schedule_opts schedule = {.size = sizeof schedule,
                                  .decay = NF_DECAY_COSINE,
@@ -40,6 +43,8 @@ static nf_optimizer *new_optimizer(nf_ctx *c, const nf_module *model, const lang
                                  .decay_steps = o->steps > warm_up ? o->steps - warm_up : 1,
                                  .decay_factor = 0.1};
     nf_optimizer *optimizer = nf_adamw_new(c, 0.9, 0.95, 1e-8);
+    if (o->shard)
+        nf_optimizer_shard(c, optimizer, comm);
     nf_optimizer_add_module(c, optimizer, model, NF_STATE_MATRICES, o->lr, WEIGHT_DECAY);
     nf_optimizer_add_module(c, optimizer, model, NF_STATE_VECTORS, o->lr, 0);
     nf_optimizer_set_schedule(c, optimizer, &schedule);
@@ -49,8 +54,9 @@ static nf_optimizer *new_optimizer(nf_ctx *c, const nf_module *model, const lang
     return optimizer;
 }
 
-static void upload_windows(const trainer *t) {
-    nf_write(t->c, t->batch, t->windows, (size_t)(t->o.batch * t->text.window) * sizeof *t->windows);
+static void upload_windows(const trainer *t, int rank) {
+    int64_t length = t->own_batch * t->text.window;
+    nf_write(t->c, t->batch, t->windows + rank * length, (size_t)length * sizeof *t->windows);
 }
 
 /* The mean loss of the batch's first count windows. */
@@ -64,7 +70,14 @@ static nf_tensor *window_loss(const trainer *t, int64_t count) {
 
 static nf_tensor *train_step(void *user) {
     const trainer *t = user;
-    return descend(t->c, t->optimizer, window_loss(t, t->o.batch));
+    nf_ctx *c = t->c;
+    nf_tensor *loss = window_loss(t, t->own_batch);
+    nf_optimizer_zero_grad(c, t->optimizer);
+    nf_data_parallel_backward(c, t->parallel, nf_optimizer_scale_loss(c, t->optimizer, loss), NULL, 0);
+    nf_optimizer_step(c, t->optimizer);
+    nf_tensor *mean = nf_clone(c, nf_detach(c, loss));
+    nf_all_reduce(c, t->comm, mean, NF_COMM_MEAN);
+    return mean;
 }
 
 /* The place in the data is the number of batches drawn, and the state of the generator that draws them. */
@@ -78,7 +91,8 @@ static nf_training_state state_of(const trainer *t, int64_t position[POSITION_CO
                                .optimizers = &t->optimizer,
                                .optimizer_count = 1,
                                .position = position,
-                               .position_count = POSITION_COUNT};
+                               .position_count = POSITION_COUNT,
+                               .comm = t->comm};
 }
 
 static bool save(const trainer *t) {
@@ -122,9 +136,10 @@ static bool train(trainer *t) {
     progress_skip(&clock, t->steps_done);
     bool ok = true;
     while (t->steps_done < o->steps && ok) {
+        /* Every rank draws the whole batch, so that the run does not depend on how many there are. */
         for (int64_t i = 0; i < o->batch; i++)
             text_training_window(&t->text, &t->random_state, t->windows + i * t->text.window);
-        upload_windows(t);
+        upload_windows(t, nf_comm_rank(t->comm));
         nf_tensor *loss = step_run(t->c, &step);
         ok = progress_update(&clock, t->c, ++t->steps_done, loss) && save_if_due(t, loss);
     }
@@ -138,11 +153,11 @@ static bool evaluate(const trainer *t) {
     /* A short run looks at fewer windows, so that this never takes longer than the training did. */
     int64_t total = smaller(t->text.sections, (t->o.steps / 4 + 1) * t->o.batch);
     double sum = 0;
-    for (int64_t first = 0; first < total; first += t->o.batch) {
-        int64_t count = smaller(t->o.batch, total - first);
+    for (int64_t first = 0; first < total; first += t->own_batch) {
+        int64_t count = smaller(t->own_batch, total - first);
         for (int64_t i = 0; i < count; i++)
             text_held_out_window(&t->text, (first + i) * t->text.sections / total, t->windows + i * t->text.window);
-        upload_windows(t);
+        upload_windows(t, 0);
         double loss = 0;
         nf_scope scope = nf_scope_begin(t->c);
         nf_read_scalar(t->c, window_loss(t, count), &loss);
@@ -204,6 +219,9 @@ static void print_plan(const trainer *t) {
         printf(", %" PRId64 " heads", o->heads);
     printf(", context %" PRId64 ", %" PRId64 " parameters; batch %" PRId64 "\n", o->context,
            nf_module_numel(t->c, t->model, NF_STATE_PARAMS), o->batch);
+    if (nf_comm_size(t->comm) > 1)
+        printf("ranks:  %d over %s, with %" PRId64 " sequences each%s\n", nf_comm_size(t->comm),
+               nf_comm_transport(t->comm), t->own_batch, o->shard ? " and a share of the optimizer" : "");
 }
 
 static bool run(trainer *t) {
@@ -215,9 +233,10 @@ static bool run(trainer *t) {
     t->windows = calloc((size_t)(t->o.batch * t->text.window), sizeof *t->windows);
     if (!t->windows)
         return complain("out of memory: try a smaller --batch or --context");
-    t->batch = nf_full(c, NF_I32, NF_DIMS(t->o.batch, t->text.window), 0);
+    t->batch = nf_full(c, NF_I32, NF_DIMS(t->own_batch, t->text.window), 0);
     t->model = t->kind->build(c, &t->o);
-    t->optimizer = new_optimizer(c, t->model, &t->o);
+    t->parallel = nf_data_parallel_new(c, t->comm, t->model, NULL);
+    t->optimizer = new_optimizer(c, t->comm, t->model, &t->o);
     if (!healthy(c))
         return false;
     print_plan(t);
@@ -227,6 +246,8 @@ static bool run(trainer *t) {
     nf_set_autocast(c, t->o.dtype == NF_F32 ? 0 : t->o.dtype);
     if (t->steps_done < t->o.steps && !train(t))
         return false;
+    if (nf_comm_rank(t->comm) > 0)
+        return true;
     nf_module_set_training(t->model, 0);
     nf_set_grad_enabled(c, 0);
     return evaluate(t) && (t->o.sample == 0 || print_sample(t));
@@ -239,7 +260,7 @@ static void parse_options(language_options *o, int argc, char **argv, const lang
         {"--device", "auto, cpu, cuda or cuda:N", "auto", .word = &o->device},
         {"--dtype", "f32, or bf16 or f16 for mixed precision", "bf16 / f32", .dtype = &o->dtype},
         {"--steps", "optimizer steps", "1500 / 600", .integer = &o->steps, 1, INT32_MAX},
-        {"--batch", "sequences a step", "64 / 16", .integer = &o->batch, 1, 1 << 20},
+        {"--batch", "sequences a step, over all ranks", "64 / 16", .integer = &o->batch, 1, 1 << 20},
         {"--context", "bytes a sequence", "256 / 64", .integer = &o->context, 1, 1 << 20},
         {"--dropout", "from 0 to below 1", "0", .fraction = &o->dropout},
         {"--lr", "peak learning rate", kind->default_lr, .positive = &o->lr},
@@ -250,6 +271,7 @@ static void parse_options(language_options *o, int argc, char **argv, const lang
         {"--checkpoint", "a file to save the run in, and to resume from if it exists", "none", .word = &o->checkpoint},
         {"--save-every", "steps between checkpoints", "100", .integer = &o->save_every, 1, INT32_MAX},
         {"--no-graph", "queue each step's ops one by one", NULL, .given = &o->no_graph},
+        {"--shard", "share the optimizer's state among ranks", NULL, .given = &o->shard},
         {"--layers", "the model's depth", kind->default_layers, .integer = &o->layers, 1, 1024},
         {"--width", "features a position", kind->default_width, .integer = &o->width, 1, 1 << 16},
         {"--heads", "attention heads; must divide width", "by width", .integer = &o->heads, 1, 1 << 16},
@@ -266,6 +288,27 @@ static bool complete_options(language_options *o, const language_model *kind, bo
     return kind->complete(o, gpu);
 }
 
+/* Under mpirun the ranks of a machine take its GPUs in turn, unless one is named. */
+static nf_ctx *open_context(const char *device) {
+    bool any = strcmp(device, "auto") == 0 || strcmp(device, "cuda") == 0;
+    int gpus = any && nf_local_rank() > 0 ? nf_cuda_device_count() : 0;
+    if (gpus == 0 || nf_local_rank() % gpus == 0)
+        return nf_ctx_new(device);
+    char own[32];
+    snprintf(own, sizeof own, "cuda:%d", nf_local_rank() % gpus);
+    nf_ctx *c = nf_ctx_new(own);
+    if (strcmp(device, "auto") == 0)
+        nf_set_cpu_fallback(c, 1); /* as "auto" has */
+    return c;
+}
+
+static bool share_batch(trainer *t) {
+    int ranks = nf_comm_size(t->comm);
+    t->own_batch = t->o.batch / ranks;
+    return t->o.batch % ranks == 0 ||
+           complain("--batch %" PRId64 " cannot be shared equally among %d ranks", t->o.batch, ranks);
+}
+
 int language_main(int argc, char **argv, const language_model *kind) {
     setlocale(LC_CTYPE, "");
     trainer t = {.kind = kind};
@@ -275,16 +318,21 @@ int language_main(int argc, char **argv, const language_model *kind) {
         return EXIT_USAGE;
     }
 
-    t.c = nf_ctx_new(t.o.device);
+    t.c = open_context(t.o.device);
+    t.comm = nf_comm_new(t.c, NULL);
+    if (nf_comm_rank(t.comm) > 0 && !freopen("/dev/null", "w", stdout)) /* rank 0 prints; any may complain */
+        complain("cannot silence rank %d", nf_comm_rank(t.comm));
     int exit_code = EXIT_FAILURE;
     if (healthy(t.c)) {
-        if (!complete_options(&t.o, kind, on_gpu(t.c)))
+        if (!complete_options(&t.o, kind, on_gpu(t.c)) || !share_batch(&t))
             exit_code = EXIT_USAGE;
         else if (run(&t))
             exit_code = EXIT_SUCCESS;
     }
     nf_optimizer_free(t.optimizer);
+    nf_data_parallel_free(t.parallel);
     nf_module_free(t.model);
+    nf_comm_free(t.comm);
     text_free(&t.text);
     free(t.windows);
     nf_ctx_free(t.c);

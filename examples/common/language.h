@@ -12,7 +12,7 @@ typedef struct {
     int64_t steps, batch, layers, width, heads, context, log_every, save_every, sample, seed;
     double lr, dropout;
     nf_dtype dtype;
-    bool no_graph;
+    bool no_graph, shard;
 } language_options;
 
 typedef struct {

@@ -1,5 +1,6 @@
 /* A link carries data between ranks. A backend may offer one that works on its device's memory; src/dist has those that
- * go through the host's. A link trusts that all ranks ask for the same transfers, and never waits beyond its timeout. */
+ * go through the host's. A link trusts that all ranks ask for the same transfers, and never waits beyond its timeout.
+ */
 #ifndef NFI_CORE_LINK_H
 #define NFI_CORE_LINK_H
 

@@ -57,14 +57,21 @@ static void update_chunks(const void *opaque, int64_t begin, int64_t end, int wo
     }
 }
 
+/* The chunks of the gradients whose norm counts. */
+static int64_t measured_chunks(const nfi_call *call) {
+    return call->attrs.optim.whole_chunks ? call->attrs.optim.whole_chunks : call->attrs.optim.chunks;
+}
+
 static void step(const nfi_call *call, const step_job *job) {
     const nfi_optim_settings *settings = call->in[1]->data;
     const bool clips = call->attrs.optim.clips, scales = call->attrs.optim.scales;
     const int64_t chunks = call->attrs.optim.chunks;
     double squares = 0;
     if (clips || scales) {
-        nfi_cpu_parallel(chunks, NFI_OPTIM_CHUNK, measure_chunks, job);
-        for (int64_t chunk = 0; chunk < chunks; chunk++)
+        step_job measured = *job;
+        measured.slots += call->attrs.optim.whole_chunks ? job->slot_count : 0;
+        nfi_cpu_parallel(measured_chunks(call), NFI_OPTIM_CHUNK, measure_chunks, &measured);
+        for (int64_t chunk = 0; chunk < measured_chunks(call); chunk++)
             squares += job->squares[chunk];
     }
     const nfi_optim_verdict verdict = nfi_optim_decide(settings, call->out[0]->data, clips, scales, squares);
@@ -85,7 +92,7 @@ nf_status nfi_cpu_optim_step(const nfi_call *call) {
         .slot_count = call->attrs.optim.slots,
         .rule = (nfi_optim_rule)call->attrs.optim.rule,
         .unscale = call->attrs.optim.scales ? 1 / progress->loss_scale : 1,
-        .squares = nfi_scratch_alloc(&scratch, sizeof(double) * call->attrs.optim.chunks),
+        .squares = nfi_scratch_alloc(&scratch, sizeof(double) * measured_chunks(call)),
         .factors = nfi_scratch_alloc(&scratch, sizeof(nfi_optim_factors) * call->attrs.optim.slots),
     };
     if (job.squares && job.factors)

@@ -292,9 +292,10 @@ static nfi_link *join(nfi_device *device, const void *id, int rank, int size, do
         return NULL;
     nccl_link *link = malloc(sizeof *link);
     if (link)
-        *link = (nccl_link){.base = {"NCCL", rank, size, timeout, .exchange = exchange, .move = move, .free = link_free},
-                            .device = (nfi_cuda_device *)device,
-                            .lock = PTHREAD_MUTEX_INITIALIZER};
+        *link =
+            (nccl_link){.base = {"NCCL", rank, size, timeout, .exchange = exchange, .move = move, .free = link_free},
+                        .device = (nfi_cuda_device *)device,
+                        .lock = PTHREAD_MUTEX_INITIALIZER};
     const nf_status status =
         link ? open_link(link, id, error) : nfi_fail(error, NF_ERR_MEMORY, "out of host memory for a communicator");
     nfi_cuda_leave((nfi_cuda_device *)device, previous);

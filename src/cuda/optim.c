@@ -11,6 +11,8 @@ static nfi_cuda_grid grid_of(int64_t blocks) {
 }
 
 static nf_status step(const nfi_call *call, nfi_scratch *scratch) {
+    const int64_t whole_chunks = call->attrs.optim.whole_chunks;
+    const int64_t measured_chunks = whole_chunks ? whole_chunks : call->attrs.optim.chunks;
     nfi_optim_params params = {
         .slots = call->in[0]->data,
         .settings = call->in[1]->data,
@@ -18,18 +20,21 @@ static nf_status step(const nfi_call *call, nfi_scratch *scratch) {
         .fault = nfi_cuda_fault_flag(call),
         .slot_count = call->attrs.optim.slots,
         .chunks = call->attrs.optim.chunks,
-        .chunks_per_partial = nfi_ceil_div(call->attrs.optim.chunks, MOST_PARTIALS),
+        .chunks_per_partial = nfi_ceil_div(measured_chunks, MOST_PARTIALS),
         .rule = call->attrs.optim.rule,
         .clips = call->attrs.optim.clips,
         .scales = call->attrs.optim.scales,
     };
     if (params.clips || params.scales)
-        params.partial_count = nfi_ceil_div(params.chunks, params.chunks_per_partial);
+        params.partial_count = nfi_ceil_div(measured_chunks, params.chunks_per_partial);
     params.orders = nfi_scratch_alloc(scratch, sizeof *params.orders * params.slot_count +
                                                    sizeof *params.partials * params.partial_count);
     if (!params.orders)
         return call->error->status;
     params.partials = (double *)(params.orders + params.slot_count);
+    nfi_optim_params measured = params;
+    measured.slots += whole_chunks ? params.slot_count : 0;
+    measured.chunks = measured_chunks;
 
     const nfi_cuda_kernel squares = {.file = "optim.cu", .entry = "optim_squares"};
     const nfi_cuda_kernel advance = {.file = "optim.cu", .entry = "optim_advance"};
@@ -38,7 +43,7 @@ static nf_status step(const nfi_call *call, nfi_scratch *scratch) {
     int resident = 0; /* asking loads the update, so that one that does not compile leaves the counters alone */
     NFI_TRY(nfi_cuda_resident(call, &update, grid_of(0), &resident));
     if (params.partial_count > 0)
-        NFI_TRY(nfi_cuda_launch(call, &squares, grid_of(params.partial_count), &params));
+        NFI_TRY(nfi_cuda_launch(call, &squares, grid_of(params.partial_count), &measured));
     NFI_TRY(nfi_cuda_launch(call, &advance, grid_of(1), &params));
     return nfi_cuda_launch(call, &update, grid_of(params.chunks), &params);
 }

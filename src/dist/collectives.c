@@ -1,5 +1,5 @@
-/* Collectives on tensors. A link takes only dense memory and adds only in 32 bits or more, so anything else goes through
- * a copy. All that can fail on one rank alone comes before the meeting. */
+/* Collectives on tensors. A link takes only dense memory and adds only in 32 bits or more, so anything else goes
+ * through a copy. All that can fail on one rank alone comes before the meeting. */
 #include "dist/comm.h"
 #include "engine/launch.h"
 #include "ops/common.h"
@@ -87,8 +87,8 @@ nf_status nf_all_reduce(nf_ctx *c, nf_comm *comm, nf_tensor *t, nf_comm_op op) {
     const nfi_intent intent = intend_reduction(name, op, t);
     const nfi_transfer sum = {NFI_ALL_REDUCE, sum_dtype(t), .mean = op == NF_COMM_MEAN};
     const nf_scope scope = nf_scope_begin(c);
-    return write_back(c, scope, t,
-                      compares(op) ? compared(c, comm, &intent, t, op) : transferred_in_place(c, comm, &intent, sum, t));
+    return write_back(
+        c, scope, t, compares(op) ? compared(c, comm, &intent, t, op) : transferred_in_place(c, comm, &intent, sum, t));
 }
 
 nf_status nf_broadcast(nf_ctx *c, nf_comm *comm, nf_tensor *t, int root) {

@@ -38,7 +38,7 @@ static bool read_timeout(nf_ctx *c, const char *op, const nf_comm_opts *given, d
 /* NULL for a device whose tensors go through the host. */
 static const nfi_link_maker *links_of(const nf_ctx *c) {
     const nfi_device *device = c->queue->device;
-    return device->backend->links;
+    return device->simulated ? NULL : device->backend->links;
 }
 
 /* Takes over the link, which is NULL for a single rank, and after a failure. */
@@ -113,7 +113,8 @@ static void choose_link(nf_ctx *c, nf_comm *comm, offer *offers) {
         nfi_log(NF_LOG_WARN, "collectives go through the host and MPI: on rank %d, %s", hindered,
                 offers[hindered].obstacle);
     } else if (share_hardware(offers, comm->size)) {
-        nfi_log(NF_LOG_WARN, "collectives go through the host and MPI, since two ranks share a GPU, which NCCL refuses");
+        nfi_log(NF_LOG_WARN,
+                "collectives go through the host and MPI, since two ranks share a GPU, which NCCL refuses");
     } else {
         nfi_link *link =
             links_of(c)->join(comm->device, first.id, comm->rank, comm->size, comm->control->timeout, &c->error);

@@ -47,8 +47,8 @@ bool nfi_comm_meet(nf_ctx *c, nf_comm *comm, const nfi_intent *intent);
 /* Outside a capture, and straight after a meeting: the link's exchange. */
 bool nfi_comm_exchange(nf_ctx *c, nf_comm *comm, const void *mine, void *all, size_t bytes);
 
-/* Runs or captures a leg, on tensors that the caller has readied, after a meeting if there is an intent. The caller holds
- * the tensors until the last leg. */
+/* Runs or captures a leg, on tensors that the caller has readied, after a meeting if there is an intent. The caller
+ * holds the tensors until the last leg. */
 bool nfi_comm_send(nf_ctx *c, nf_comm *comm, const nfi_intent *intent, const nfi_transfer *transfers, size_t count,
                    bool last);
 

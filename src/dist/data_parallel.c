@@ -1,5 +1,6 @@
-/* Data-parallel training. Gradients are reduced where they lie, in the reverse of the module's order, which is about the
- * order in which backward finishes them. Ranks whose graphs differ still send the same buckets in the same order. */
+/* Data-parallel training. Gradients are reduced where they lie, in the reverse of the module's order, which is about
+ * the order in which backward finishes them. Ranks whose graphs differ still send the same buckets in the same order.
+ */
 #include "dist/comm.h"
 #include "engine/launch.h"
 #include "engine/param.h"
@@ -203,8 +204,8 @@ static uint64_t broadcast_state(nf_ctx *c, const char *op, const nf_data_paralle
                 digest = nfi_digest(digest, (uint64_t)view->dims[axis]);
         }
         const nfi_intent intent =
-            nfi_intend(digest, "%s of %zu tensors with %" PRId64 " elements, in buckets of %" PRId64 " bytes", op, count,
-                       nf_module_numel(c, module, NF_STATE_ALL), p->bucket_bytes);
+            nfi_intend(digest, "%s of %zu tensors with %" PRId64 " elements, in buckets of %" PRId64 " bytes", op,
+                       count, nf_module_numel(c, module, NF_STATE_ALL), p->bucket_bytes);
         nfi_comm_send(c, p->comm, &intent, transfers, count + 1, true);
         nfi_comm_own_seed(c, p->comm);
     } else {

@@ -102,10 +102,10 @@ nfi_link *nfi_mpi_join(double timeout, nfi_error *error) {
         nfi_fail(error, NF_ERR_MEMORY, "out of host memory for a communicator");
         return NULL;
     }
-    *link = (mpi_link){
-        .base = {.base = {"MPI", .timeout = timeout, .exchange = nfi_host_exchange, .move = nfi_host_move, .free = link_free},
-                 .post = post,
-                 .poll = poll_message}};
+    *link = (mpi_link){.base = {.base = {"MPI", .timeout = timeout, .exchange = nfi_host_exchange,
+                                         .move = nfi_host_move, .free = link_free},
+                                .post = post,
+                                .poll = poll_message}};
     if (open_link(link, error) == NF_OK)
         return &link->base.base;
     link_free(&link->base.base);

@@ -1,5 +1,5 @@
-/* Open MPI, loaded at run time, and who starts and ends it. Its handles are the addresses of objects that it exports, so
- * building needs no header. */
+/* Open MPI, loaded at run time, and who starts and ends it. Its handles are the addresses of objects that it exports,
+ * so building needs no header. */
 #ifndef NFI_DIST_MPI_LIBRARY_H
 #define NFI_DIST_MPI_LIBRARY_H
 

@@ -1,5 +1,5 @@
-/* Meetings and legs. In a graph they are tasks of the host, so a launch checks the other ranks as a direct call does, and
- * no communication library is ever captured. */
+/* Meetings and legs. In a graph they are tasks of the host, so a launch checks the other ranks as a direct call does,
+ * and no communication library is ever captured. */
 #include "dist/comm.h"
 #include "engine/task.h"
 #include "profile/hooks.h"
@@ -128,10 +128,11 @@ bool nfi_comm_send(nf_ctx *c, nf_comm *comm, const nfi_intent *intent, const nfi
         return nfi_out_of_memory(c, "a graph");
     *leg = (captured_leg){.base = {run_captured, free_captured},
                           .comm = nfi_comm_retain(comm),
-                          .intent = intent ? *intent : (nfi_intent){0},
                           .meets = intent != NULL,
                           .last = last,
                           .count = count};
+    if (intent)
+        leg->intent = *intent;
     for (size_t i = 0; i < count; i++)
         leg->transfers[i] = transfers[i];
     return nfi_capture_task(c, &leg->base);

@@ -20,7 +20,9 @@ size_t nfi_share_gather(const nf_comm *comm, const nfi_view *whole, nfi_transfer
         return 0;
     const int64_t run_bytes = run * (int64_t)nf_dtype_size(whole->dtype), left = elements - comm->size * run;
     char *data = whole->data, *rest = data + comm->size * run_bytes;
-    transfers[0] = (nfi_transfer){NFI_ALL_GATHER, whole->dtype, .src = data + comm->rank * run_bytes, .dst = data, .count = run};
-    transfers[1] = (nfi_transfer){NFI_BROADCAST, whole->dtype, .root = comm->size - 1, .src = rest, .dst = rest, .count = left};
+    transfers[0] =
+        (nfi_transfer){NFI_ALL_GATHER, whole->dtype, .src = data + comm->rank * run_bytes, .dst = data, .count = run};
+    transfers[1] =
+        (nfi_transfer){NFI_BROADCAST, whole->dtype, .root = comm->size - 1, .src = rest, .dst = rest, .count = left};
     return left > 0 ? 2 : 1;
 }

@@ -179,7 +179,8 @@ static nf_status take_seat(threads_link *link, uint64_t number, nfi_error *error
     if (!r)
         return nfi_fail(error, NF_ERR_MEMORY, "out of host memory for a communicator");
     if (r->size != size)
-        return nfi_fail(error, NF_ERR_ARGUMENT, "comm_join: the size is %d here, but %d on another rank", size, r->size);
+        return nfi_fail(error, NF_ERR_ARGUMENT, "comm_join: the size is %d here, but %d on another rank", size,
+                        r->size);
     if (r->seats[rank].taken)
         return nfi_fail(error, NF_ERR_ARGUMENT, "comm_join: rank %d has joined with this id already; make a new id",
                         rank);
@@ -202,9 +203,9 @@ nfi_link *nfi_threads_join(const void *id, int rank, int size, double timeout, n
         nfi_fail(error, NF_ERR_MEMORY, "out of host memory for a communicator");
         return NULL;
     }
-    *link = (threads_link){
-        .base = {.base = {"threads", rank, size, timeout, .exchange = nfi_host_exchange, .move = move, .free = link_free},
-                 .post = post}};
+    *link = (threads_link){.base = {.base = {"threads", rank, size, timeout, .exchange = nfi_host_exchange,
+                                             .move = move, .free = link_free},
+                                    .post = post}};
     pthread_mutex_lock(&rooms_lock);
     const nf_status status = take_seat(link, fields.number, error);
     pthread_mutex_unlock(&rooms_lock);

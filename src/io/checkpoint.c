@@ -2,7 +2,7 @@
  * of it. A change to the names or their meaning needs a new version, and the older ones must still load. */
 #include "core/check.h"
 #include "engine/launch.h"
-#include "io/manifest.h"
+#include "io/ranks.h"
 #include "optim/optimizer.h"
 
 #include <float.h>
@@ -81,9 +81,14 @@ static void add_member(nf_ctx *c, nfi_manifest *m, const char *prefix, const nf_
     int64_t *steps = (int64_t *)group->steps->view.data + (index - group->first_member);
     nfi_manifest_add(c, m, group->steps, nfi_view_dense(steps, NF_I64, NF_SCALAR), "%s.group.%zu.%s.step", prefix,
                      member->group, path);
-    for (int i = 0; i < NFI_COUNT(member->moments) && member->moments[i]; i++)
-        nfi_manifest_add(c, m, member->moments[i], member->moments[i]->view, "%s.group.%zu.%s.%s", prefix,
-                         member->group, path, nfi_moment_names[o->rule][i]);
+    for (int i = 0; i < NFI_COUNT(member->moments) && member->moments[i]; i++) {
+        const nfi_view *moment = &member->moments[i]->view, *shape = &member->param->view;
+        nfi_manifest_add(c, m, member->moments[i],
+                         nfi_view_dense(moment->data, moment->dtype, shape->dims, shape->ndim), "%s.group.%zu.%s.%s",
+                         prefix, member->group, path, nfi_moment_names[o->rule][i]);
+        if (nfi_healthy(c) && nfi_member_is_shared(member))
+            m->entries[m->count - 1].share = member->share;
+    }
 }
 
 /* The kind is all that a captured step has fixed, and so all that a load must not change. */
@@ -103,7 +108,9 @@ static void add_optimizer(nf_ctx *c, checkpoint *k, int number) {
     nfi_manifest *m = &k->manifest;
     const nf_optimizer *o = k->state.optimizers[number];
     optimizer_record *record = &k->records[number];
-    if (!nfi_check_optimizer(c, m->op, o))
+    if (!nfi_check_optimizer(c, m->op, o) ||
+        !nfi_require(c, !o->comm || o->comm == k->state.comm, NF_ERR_ARGUMENT,
+                     "%s: optimizer %d is sharded; set the state's comm to its communicator", m->op, number))
         return;
     char prefix[24], group_prefix[64];
     (void)snprintf(prefix, sizeof prefix, "optimizer.%d", number);
@@ -126,7 +133,8 @@ static bool read_state(nf_ctx *c, const char *op, const nf_training_state *their
            nfi_check_range(c, op, "optimizer_count", (double)s->optimizer_count, 0, MOST_OPTIMIZERS) &&
            nfi_check_range(c, op, "position_count", (double)s->position_count, 0, MOST_POSITIONS) &&
            (s->optimizer_count == 0 || nfi_check_pointer(c, op, "optimizers", s->optimizers)) &&
-           (s->position_count == 0 || nfi_check_pointer(c, op, "position", s->position));
+           (s->position_count == 0 || nfi_check_pointer(c, op, "position", s->position)) &&
+           (!s->comm || nfi_check_comm(c, op, s->comm));
 }
 
 /* Call finish whether or not this succeeds. */
@@ -166,7 +174,10 @@ nf_status nf_checkpoint_save(nf_ctx *c, const nf_training_state *state, const ch
     }
     for (int64_t i = 0; i < k.state.position_count; i++)
         k.position[i] = k.state.position[i];
-    nfi_manifest_save(c, &k.manifest, path, opts, metadata);
+    if (k.state.comm)
+        nfi_ranks_save(c, k.state.comm, &k.manifest, path, opts, metadata);
+    else
+        nfi_manifest_save(c, &k.manifest, path, opts, metadata);
     return finish(c, &k);
 }
 
@@ -213,7 +224,11 @@ nf_status nf_checkpoint_load(nf_ctx *c, const nf_training_state *state, nf_archi
         if (!are_sound(&k.records[i].settings))
             nfi_fail(&c->error, NF_ERR_FORMAT, "%s: %s is damaged: a setting of optimizer %d is out of range", op,
                      nfi_archive_path(archive), i);
+    if (k.state.comm)
+        nfi_ranks_compare(c, k.state.comm, &k.manifest);
     nfi_manifest_load(c, &k.manifest);
+    if (k.state.comm)
+        nfi_comm_own_seed(c, k.state.comm);
     for (int i = 0; i < k.state.optimizer_count; i++)
         nfi_optimizer_change(c, k.state.optimizers[i], &k.records[i].settings);
     for (int64_t i = 0; i < k.state.position_count && nfi_healthy(c); i++)

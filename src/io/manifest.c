@@ -221,6 +221,10 @@ static bool needs_staging(const nfi_manifest_entry *e) {
 }
 
 static void load_entry(nf_ctx *c, const nfi_manifest_entry *e, const nf_tensor *staging) {
+    if (e->share.count) {
+        nfi_upload_into(c, e->owner, (char *)e->stored.data + e->share.first * (int64_t)nf_dtype_size(e->stored.dtype));
+        return;
+    }
     nf_tensor target = {.storage = e->owner->storage, .view = e->place};
     if (!needs_staging(e)) {
         nfi_upload_into(c, &target, e->stored.data);

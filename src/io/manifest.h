@@ -3,6 +3,7 @@
 #ifndef NFI_IO_MANIFEST_H
 #define NFI_IO_MANIFEST_H
 
+#include "dist/share.h"
 #include "io/archive.h"
 
 #include <neuralforge/checkpoint.h>
@@ -13,6 +14,7 @@ typedef struct {
     nf_tensor *owner; /* retained */
     size_t first;     /* the first entry of this place: its own, unless it is tied */
     nfi_view stored;  /* in the archive, once matched; the dtype is 0 where there is nothing to load */
+    nfi_share share;  /* unless its count is 0, `owner` is only these elements, and `place` has the shape of them all */
 } nfi_manifest_entry;
 
 /* Set op, and zero the rest. */

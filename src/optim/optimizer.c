@@ -97,6 +97,7 @@ void nf_optimizer_free(nf_optimizer *optimizer) {
     nf_release(optimizer->settings);
     nf_release(optimizer->progress);
     nf_release(optimizer->table);
+    nfi_comm_release(optimizer->comm);
     free(optimizer->members);
     free(optimizer->groups);
     free(optimizer->slots);
@@ -114,7 +115,7 @@ static bool reserve_group(nf_ctx *c, nf_optimizer *o, size_t count) {
     const size_t room = o->member_count + count + 1;
     nfi_optim_member *members = nfi_array_reserve(o->members, &o->member_capacity, room, sizeof *members);
     o->members = members ? members : o->members;
-    nfi_optim_slot *slots = nfi_array_reserve(o->slots, &o->slot_capacity, room, sizeof *slots);
+    nfi_optim_slot *slots = nfi_array_reserve(o->slots, &o->slot_capacity, 2 * room, sizeof *slots);
     o->slots = slots ? slots : o->slots;
     nfi_member_group *groups = nfi_array_reserve(o->groups, &o->group_capacity, o->group_count + 1, sizeof *groups);
     o->groups = groups ? groups : o->groups;
@@ -129,9 +130,13 @@ static void add_member(nf_ctx *c, const char *op, nf_optimizer *optimizer, nf_te
                          "%s: the parameter of shape %s is already in the optimizer; add each once", op,
                          NFI_SHAPE(&param->view)))
             return;
-    const nfi_view layout = nfi_view_dense_like(&param->view, nfi_compute_dtype(param->view.dtype));
     nfi_optim_member *m = &optimizer->members[optimizer->member_count++];
-    *m = (nfi_optim_member){.param = nf_retain(param), .group = optimizer->group_count - 1};
+    *m = (nfi_optim_member){.param = nf_retain(param),
+                            .share = nfi_share_of(optimizer->comm, nf_numel(param)),
+                            .group = optimizer->group_count - 1};
+    const nf_dtype dtype = nfi_compute_dtype(param->view.dtype);
+    const nfi_view layout = nfi_member_is_shared(m) ? nfi_view_dense(NULL, dtype, &m->share.count, 1)
+                                                    : nfi_view_dense_like(&param->view, dtype);
     for (int i = 0; i < 2 && nfi_moment_names[optimizer->rule][i]; i++)
         m->moments[i] = nfi_filled(c, &layout, 0);
 }

@@ -25,15 +25,19 @@ static void *written(nf_ctx *c, const nf_tensor *t) {
 static nfi_optim_slot slot_of(nf_ctx *c, nf_optimizer *optimizer, size_t index, const nf_tensor *gradient) {
     nfi_optim_member *m = &optimizer->members[index];
     const nfi_member_group *group = &optimizer->groups[m->group];
-    m->half = nfi_param_fresh_half(c, m->param); /* a stale one would stay so if the step were skipped */
+    /* A stale one would stay so if the step were skipped, as would the other ranks' shares of any. */
+    m->half = nfi_member_is_shared(m) ? NULL : nfi_param_fresh_half(c, m->param);
+    m->gradient = gradient;
     nfi_will_read(c, gradient);
-    return (nfi_optim_slot){.param = written(c, m->param),
-                            .grad = gradient->view.data,
+    nfi_will_write(c, m->param);
+    const int64_t offset = m->share.first * (int64_t)nf_dtype_size(gradient->view.dtype);
+    return (nfi_optim_slot){.param = (char *)m->param->view.data + offset,
+                            .grad = (char *)gradient->view.data + offset,
                             .moments = {written(c, m->moments[0]), written(c, m->moments[1])},
                             .half = written(c, m->half),
                             .group = group->settings->view.data,
                             .steps = (long long *)group->steps->view.data + (index - group->first_member),
-                            .count = nf_numel(gradient),
+                            .count = m->share.count,
                             .dtype = gradient->view.dtype,
                             .half_dtype = nf_tensor_dtype(m->half)};
 }
@@ -61,7 +65,7 @@ static int64_t list_slots(nf_ctx *c, nf_optimizer *optimizer) {
 }
 
 static nf_tensor *make_table(nf_ctx *c, const nf_optimizer *optimizer) {
-    const int64_t bytes = (int64_t)(optimizer->slot_count * sizeof *optimizer->slots);
+    const int64_t bytes = (int64_t)((optimizer->comm ? 2 : 1) * optimizer->slot_count * sizeof *optimizer->slots);
     const nfi_view layout = nfi_view_dense(NULL, NF_U8, &bytes, 1);
     nf_graph *paused = nfi_capture_pause(c);
     nf_tensor *table = nfi_uploaded(c, &layout, optimizer->slots);
@@ -70,6 +74,7 @@ static nf_tensor *make_table(nf_ctx *c, const nf_optimizer *optimizer) {
 }
 
 static void launch_step(nf_ctx *c, nf_optimizer *o, int64_t chunks) {
+    const int64_t whole_chunks = o->comm ? nfi_optimizer_list_wholes(o) : 0;
     if (!o->table)
         o->table = make_table(c, o);
     for (size_t i = 0; i < o->group_count; i++) {
@@ -82,22 +87,29 @@ static void launch_step(nf_ctx *c, nf_optimizer *o, int64_t chunks) {
                                   .out = {&o->progress->view},
                                   .attrs.optim = {.slots = (int64_t)o->slot_count,
                                                   .chunks = chunks,
+                                                  .whole_chunks = whole_chunks,
                                                   .rule = o->rule,
                                                   .clips = o->wanted.max_norm > 0,
                                                   .scales = o->scales}});
 }
 
 nf_status nf_optimizer_step(nf_ctx *c, nf_optimizer *optimizer) {
-    if (!nfi_check_optimizer(c, "optimizer_step", optimizer))
+    const char *op = "optimizer_step";
+    if (!nfi_check_optimizer(c, op, optimizer) || (optimizer->comm && !nfi_check_comm(c, op, optimizer->comm)))
         return nf_check(c);
     const int64_t chunks = list_slots(c, optimizer);
+    if (optimizer->comm)
+        nfi_optimizer_meet(c, optimizer);
     if (chunks > 0)
         launch_step(c, optimizer, chunks);
+    if (optimizer->comm)
+        nfi_optimizer_gather(c, optimizer);
     for (size_t i = 0; i < optimizer->member_count; i++) {
         nfi_optim_member *m = &optimizer->members[i];
         if (m->half && nfi_healthy(c))
             nfi_param_half_written(c, m->param, m->half);
         drop(&m->half);
+        m->gradient = NULL;
     }
     return nf_check(c);
 }
