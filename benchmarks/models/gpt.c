@@ -45,3 +45,17 @@ bool build_gpt(model *m) {
 bool build_gpt2_124m(model *m) {
     return build(m, 12, 768, m->sizes[0], m->sizes[1], m->sizes[2] ? m->sizes[2] : PADDED_VOCABULARY);
 }
+
+/* As a program that no launcher started: a single rank, which sends nothing. */
+bool build_gpt2_124m_wrapped(model *m) {
+    m->comm = nf_comm_new(m->c, NULL);
+    return build_gpt2_124m(m);
+}
+
+/* A single rank that does all that one of many does, apart from the traffic. On a GPU it needs NCCL. */
+bool build_gpt2_124m_linked(model *m) {
+    char id[NF_COMM_ID_BYTES];
+    nf_comm_make_id(m->c, id);
+    m->comm = nf_comm_join(m->c, id, 0, 1, NULL);
+    return build_gpt2_124m(m);
+}

@@ -12,6 +12,7 @@ static const double LEARNING_RATE = 1e-4, WEIGHT_DECAY = 0.01, GIB = 1 << 30;
 typedef struct {
     model model;
     nf_optimizer *optimizer;
+    nf_data_parallel *parallel;
     nf_graph *graph;
     nf_tensor *loss; /* which the graph writes */
     double first_loss;
@@ -61,7 +62,10 @@ static nf_tensor *queue_step(run *r) {
     nf_set_autocast(c, m->job->on_gpu ? m->autocast : 0);
     nf_tensor *loss = nf_scope_end(c, forward, m->loss(m));
     nf_set_autocast(c, 0);
-    nf_backward(c, loss, NULL, 0);
+    if (r->parallel)
+        nf_data_parallel_backward(c, r->parallel, loss, NULL, 0);
+    else
+        nf_backward(c, loss, NULL, 0);
     nf_optimizer_step(c, r->optimizer);
     return nf_scope_end(c, step, nf_detach(c, loss));
 }
@@ -99,6 +103,8 @@ bool model_open(job *j, model_builder build, const int64_t sizes[MAX_SIZES]) {
     nf_seed(c, 1);
     if (!build(m))
         return false;
+    if (m->comm)
+        r->parallel = nf_data_parallel_new(c, m->comm, m->module, NULL);
     if (m->loss) {
         r->optimizer = nf_adamw_new(c, 0.9, 0.999, 1e-8);
         nf_optimizer_add_module(c, r->optimizer, m->module, NF_STATE_PARAMS | NF_STATE_UNFROZEN, LEARNING_RATE,
@@ -118,6 +124,8 @@ void model_close(job *j) {
         return;
     nf_graph_free(r->graph);
     nf_optimizer_free(r->optimizer);
+    nf_data_parallel_free(r->parallel);
+    nf_comm_free(r->model.comm);
     if (r->model.free_state)
         r->model.free_state(r->model.state);
     nf_module_free(r->model.module);
@@ -138,6 +146,38 @@ void model_call_eagerly(job *j) {
     queue_step(j->state);
 }
 
+/* The first launch after another graph's converts the weights again, so it is not timed. */
+static double time_replay(nf_ctx *c, nf_graph *graph, nf_event *start, nf_event *end) {
+    double ms = NAN;
+    nf_graph_launch(c, graph);
+    nf_event_record(c, start);
+    nf_graph_launch(c, graph);
+    nf_event_record(c, end);
+    nf_event_elapsed(c, start, end, &ms);
+    return ms;
+}
+
+/* The clock drifts by more than the wrapper costs, so the step takes turns with the same step unwrapped. */
+static void report_wrapper_cost(const run *r) {
+    enum { TURNS = 11 };
+    run plain = *r;
+    plain.parallel = NULL;
+    nf_ctx *c = plain.model.c;
+    nf_capture_begin(c, 0);
+    queue_step(&plain);
+    plain.graph = nf_capture_end(c);
+    nf_event *start = nf_event_new(c), *end = nf_event_new(c);
+    double ratios[TURNS];
+    for (int i = 0; i < TURNS; i++) {
+        const double unwrapped = time_replay(c, plain.graph, start, end);
+        ratios[i] = time_replay(c, r->graph, start, end) / unwrapped;
+    }
+    model_report(&plain.model, "wrapper_percent", 100 * (median(ratios, TURNS) - 1));
+    nf_event_free(start);
+    nf_event_free(end);
+    nf_graph_free(plain.graph);
+}
+
 /* Every step sees the same batch, so a model that trains soon fits it. */
 bool model_review(job *j) {
     run *r = j->state;
@@ -150,5 +190,7 @@ bool model_review(job *j) {
         return model_fail(m, "wrong result: the loss went from %g to %g", r->first_loss, loss);
     model_report(m, "first_loss", r->first_loss);
     model_report(m, "loss", loss);
+    if (r->parallel)
+        report_wrapper_cost(r);
     return true;
 }

@@ -16,6 +16,7 @@ struct model {
 
     /* All optional. */
     nf_module *module; /* freed with the row */
+    nf_comm *comm;     /* makes training data-parallel; freed with the row */
     nf_tensor *inputs, *targets;
     nf_dtype autocast; /* of the loss, on a GPU: the CPU's baseline is in f32 */
     void *state;
@@ -50,6 +51,8 @@ bool build_resnet18(model *m);
 bool build_lstm(model *m);
 bool build_gpt(model *m);
 bool build_gpt2_124m(model *m);
+bool build_gpt2_124m_wrapped(model *m);
+bool build_gpt2_124m_linked(model *m);
 bool build_lora_op(model *m);
 bool build_decode_gpt2(model *m);
 bool build_decode_llama(model *m);

@@ -4,6 +4,7 @@
 #include "dist/share.h"
 #include "engine/launch.h"
 
+#include <neuralforge/autograd.h>
 #include <stdlib.h>
 #include <string.h>
 
