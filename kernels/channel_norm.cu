@@ -1,6 +1,8 @@
-// The passes of batch norm and group norm over images of X, whose y, residual and dy are of Y. With the channels last,
-// a thread keeps to VEC channels and TEAM threads cover a span of them. If PLANAR, a block keeps to one channel, and
-// vectors lie along the inner axis. Either way a thread's coefficients stay in registers.
+// The passes of batch norm and group norm over images of X, with a y or a dy of Y. OTHER, MORE and GATES are the dtypes
+// of those operands, or absent. With the channels last, a thread keeps to VEC channels and TEAM threads cover a span of
+// them. If PLANAR, a block keeps to one channel, and vectors lie along the inner axis. Either way a thread's
+// coefficients stay in registers.
+#include "channel_affine.cuh"
 #include "channel_norm.cuh"
 #include "columns.cuh"
 
@@ -63,33 +65,43 @@ template <class D> struct Batch {
     }
 };
 
-// One row of stats or slopes, for the elements of a vector.
-struct Coefficients {
-    T values[WIDTH];
+// One vector of each operand.
+struct Operands {
+    i64 offset;
+    T x[VEC], other[VEC]; // `other` with its second term
+    u32 gates;
+};
 
-    __device__ __forceinline__ Coefficients(const Params &params, void *table, int row, i64 column) {
+// Calls `visit` with each of the thread's vectors, of which it keeps UNROLL in flight.
+template <class Other, class More, class Gates, bool BACKWARDS, class Visit>
+DEVICE void sweep(const Params &params, Walk<BACKWARDS> &walk, Visit visit) {
+    while (walk.more()) {
+        i64 offsets[UNROLL];
+        walk.take(offsets);
+        const Batch<X> xs(params.x, offsets);
+        const Batch<Other> others(params.other, offsets);
+        const Batch<More> mores(params.more, offsets);
+        u32 gates[UNROLL];
 #pragma unroll
-        for (int i = 0; i < WIDTH; i++)
-            values[i] = table_row(params, table, row)[column + i];
+        for (int u = 0; u < UNROLL; u++)
+            gates[u] = offsets[u] >= 0 ? load_value<Gates, u32>(params.gates, (u64)offsets[u] / VEC) : 0;
+#pragma unroll
+        for (int u = 0; u < UNROLL; u++) {
+            Operands in;
+            T more[VEC];
+            in.offset = offsets[u];
+            in.gates = gates[u];
+            unpack(xs.vectors[u], in.x);
+            unpack(others.vectors[u], in.other);
+            unpack(mores.vectors[u], more);
+#pragma unroll
+            for (int i = 0; i < VEC && is_present<More>; i++)
+                in.other[i] += more[i];
+            if (in.offset >= 0)
+                visit(in);
+        }
     }
-
-    __device__ __forceinline__ T operator[](int i) const {
-        return values[i % WIDTH];
-    }
-};
-
-// Backward repeats it, bit for bit, to learn what the ReLU let through.
-struct Affine {
-    Coefficients mean, scale, shift;
-
-    __device__ __forceinline__ Affine(const Params &params, i64 column)
-        : mean(params, params.stats, NFI_CHANNEL_MEAN, column), scale(params, params.stats, NFI_CHANNEL_SCALE, column),
-          shift(params, params.stats, NFI_CHANNEL_SHIFT, column) {}
-
-    __device__ __forceinline__ T operator()(T x, int i) const {
-        return fma(x - mean[i], scale[i], shift[i]);
-    }
-};
+}
 
 template <class Partial, class Op>
 DEVICE void leave_partials(const Params &params, const Walk<true> &walk, Partial (&partials)[WIDTH], Op op) {
@@ -110,23 +122,15 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) channel_moments(const P
     T pivot[VEC] = {}, sums[WIDTH] = {}, squares[WIDTH] = {}, count = 0;
     if (walk.more())
         load_values<X>(params.x, walk.offset(), pivot);
-    while (walk.more()) {
-        i64 offsets[UNROLL];
-        walk.take(offsets);
-        const Batch<X> xs(params.x, offsets);
+    sweep<absent, absent, absent>(params, walk, [&](const Operands &in) {
+        count += VEC / WIDTH;
 #pragma unroll
-        for (int u = 0; u < UNROLL; u++) {
-            T x[VEC];
-            unpack(xs.vectors[u], x);
-            count += offsets[u] >= 0 ? VEC / WIDTH : 0;
-#pragma unroll
-            for (int i = 0; i < VEC; i++) {
-                const T gap = offsets[u] >= 0 ? x[i] - pivot[i % WIDTH] : 0;
-                sums[i % WIDTH] += gap;
-                squares[i % WIDTH] += gap * gap;
-            }
+        for (int i = 0; i < VEC; i++) {
+            const T gap = in.x[i] - pivot[i % WIDTH];
+            sums[i % WIDTH] += gap;
+            squares[i % WIDTH] += gap * gap;
         }
-    }
+    });
     Moments moments[WIDTH];
 #pragma unroll
     for (int i = 0; i < WIDTH; i++) {
@@ -141,58 +145,41 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) channel_moments(const P
 extern "C" __global__ void __launch_bounds__(THREADS, 2) channel_normalise(const Params params) {
     Walk<false> walk(params);
     follow_previous_kernel();
-    const Affine affine(params, walk.column);
-    while (walk.more()) {
-        i64 offsets[UNROLL];
-        walk.take(offsets);
-        const Batch<X> xs(params.x, offsets);
-        const Batch<RESIDUAL> residuals(params.other, offsets);
+    const Affine<T, WIDTH> affine(params.stats, params.sets * params.channels, walk.column);
+    sweep<OTHER, absent, absent>(params, walk, [&](const Operands &in) {
+        T y[VEC];
+        u32 gates = 0;
 #pragma unroll
-        for (int u = 0; u < UNROLL; u++) {
-            T y[VEC], residual[VEC];
-            unpack(xs.vectors[u], y);
-            unpack(residuals.vectors[u], residual);
-#pragma unroll
-            for (int i = 0; i < VEC; i++) {
-                y[i] = is_present<RESIDUAL> ? affine(y[i], i) + residual[i] : affine(y[i], i);
-                y[i] = RELU && y[i] < 0 ? 0 : y[i];
-            }
-            if (offsets[u] >= 0)
-                store_values<Y>(params.result, offsets[u], y);
+        for (int i = 0; i < VEC; i++) {
+            y[i] = is_present<OTHER> ? affine(in.x[i], i) + in.other[i] : affine(in.x[i], i);
+            gates |= y[i] <= 0 ? 0 : 1u << i;
+            y[i] = RELU && y[i] < 0 ? 0 : y[i];
         }
-    }
+        store_values<Y>(params.result, in.offset, y);
+        store_value<GATES>(params.gates, (u64)in.offset / VEC, gates);
+    });
 }
 #endif
 
 #ifdef ENTRY_channel_gradient_sums
-// With a GATE, it also stores what passed, so that the next pass need not read both dy and y.
+// With GATES or MORE it also stores what passed, so that the next pass reads only that.
 extern "C" __global__ void __launch_bounds__(THREADS, 2) channel_gradient_sums(const Params params) {
     Walk<true> walk(params);
     follow_previous_kernel();
-    const Affine affine(params, walk.column);
+    const Affine<T, WIDTH> affine(params.stats, params.sets * params.channels, walk.column);
     GradientSums sums[WIDTH] = {};
-    while (walk.more()) {
-        i64 offsets[UNROLL];
-        walk.take(offsets);
-        const Batch<X> xs(params.x, offsets);
-        const Batch<Y> dys(params.other, offsets);
-        const Batch<GATE> gates(params.gate, offsets);
+    sweep<Y, MORE, GATES>(params, walk, [&](const Operands &in) {
+        T dy[VEC];
 #pragma unroll
-        for (int u = 0; u < UNROLL; u++) {
-            T x[VEC], dy[VEC], gate[VEC];
-            unpack(xs.vectors[u], x);
-            unpack(dys.vectors[u], dy);
-            unpack(gates.vectors[u], gate);
-#pragma unroll
-            for (int i = 0; i < VEC; i++) {
-                dy[i] = RELU && (is_present<GATE> ? gate[i] : affine(x[i], i)) <= 0 ? 0 : dy[i];
-                sums[i % WIDTH].plain += dy[i];
-                sums[i % WIDTH].centered += dy[i] * (x[i] - affine.mean[i]);
-            }
-            if (offsets[u] >= 0)
-                store_values<GATE>(params.passed, offsets[u], dy);
+        for (int i = 0; i < VEC; i++) {
+            const bool shut = is_present<GATES> ? !(in.gates >> i & 1) : RELU && affine(in.x[i], i) <= 0;
+            dy[i] = shut ? 0 : in.other[i];
+            sums[i % WIDTH].plain += dy[i];
+            sums[i % WIDTH].centered += dy[i] * (in.x[i] - affine.mean[i]);
         }
-    }
+        if (is_present<GATES> || is_present<MORE>)
+            store_values<Y>(params.passed, in.offset, dy);
+    });
     leave_partials(params, walk, sums, Add{});
 }
 #endif
@@ -201,26 +188,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) channel_gradient_sums(c
 extern "C" __global__ void __launch_bounds__(THREADS, 2) channel_differentiate(const Params params) {
     Walk<false> walk(params);
     follow_previous_kernel();
-    const Affine affine(params, walk.column);
-    const Coefficients constant(params, params.slopes, 0, walk.column), slope(params, params.slopes, 1, walk.column);
-    while (walk.more()) {
-        i64 offsets[UNROLL];
-        walk.take(offsets);
-        const Batch<X> xs(params.x, offsets);
-        const Batch<Y> dys(params.other, offsets);
+    const InputGradient<T, WIDTH> gradient(params.stats, params.slopes, params.sets * params.channels, walk.column,
+                                           params.eval);
+    sweep<Y, absent, absent>(params, walk, [&](const Operands &in) {
+        T dx[VEC];
 #pragma unroll
-        for (int u = 0; u < UNROLL; u++) {
-            T x[VEC], dx[VEC];
-            unpack(xs.vectors[u], x);
-            unpack(dys.vectors[u], dx);
-#pragma unroll
-            for (int i = 0; i < VEC; i++) {
-                const T dy = RELU && affine(x[i], i) <= 0 ? 0 : dx[i];
-                dx[i] = dy * affine.scale[i] + (params.eval ? 0 : (x[i] - affine.mean[i]) * slope[i] + constant[i]);
-            }
-            if (offsets[u] >= 0)
-                store_values<X>(params.result, offsets[u], dx);
-        }
-    }
+        for (int i = 0; i < VEC; i++)
+            dx[i] = gradient(RELU && gradient.affine(in.x[i], i) <= 0 ? 0 : in.other[i], in.x[i], i);
+        store_values<X>(params.result, in.offset, dx);
+    });
 }
 #endif

@@ -8,8 +8,9 @@ enum { NFI_CHANNEL_MEAN, NFI_CHANNEL_INVERSE_SIGMA, NFI_CHANNEL_SCALE, NFI_CHANN
 typedef struct {
     const void *x;
     const void *other;   /* the residual, or dy */
-    const void *gate;    /* y, for backward through a ReLU that follows a residual */
-    void *passed;        /* dy behind that ReLU */
+    const void *more;    /* a second term of dy */
+    void *gates;         /* of a ReLU that follows a residual: a byte for each vector */
+    void *passed;        /* all of dy, behind the ReLU */
     void *result;        /* y or dx */
     void *stats;         /* [4, sets * channels] */
     void *slopes;        /* [2, sets * channels]: the constant in dx, and the factor of x - mean */

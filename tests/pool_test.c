@@ -16,6 +16,7 @@ static const pool_case table[] = {
     {"max_ties_last", {2, 8, 6, 7}, {2, 2}, LAST | TIES, F16, {.flags = NF_POOL_CEIL}},
     {"max_every_option", {2, 3, 9, 8}, {3, 2}, INDICES, F64, {0, NF_POOL_CEIL, {2, 1}, {1, 1}, {2, 3}, 0}},
     {"max_dilated_last", {2, 4, 9, 8}, {3, 2}, LAST, F32, {0, 0, {1, 2}, {1, 0}, {2, 3}, 0}},
+    {"max_sparse_last", {2, 4, 13, 11}, {2, 5}, LAST, F32, {0, 0, {3, 4}, {1, 2}, {0}, 0}},
     {"max_long_window", {2, 2, 0, 700}, {0, 300}, 0, F32, {.stride = {170}}},
     {"avg", {2, 3, 7, 6}, {3, 2}, AVERAGE, F32 | F64, {0, NF_POOL_CEIL, {2, 2}, {1, 1}, {0}, 0}},
     {"avg_last", {2, 8, 7, 6}, {3, 3}, AVERAGE | LAST, BF16, {0, NF_POOL_EXCLUDE_PADDING, {1, 2}, {1, 1}, {0}, 0}},

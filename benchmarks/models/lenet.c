@@ -4,10 +4,6 @@
 enum { BATCH };
 enum { PIXELS = 28, CLASSES = 10 };
 
-static nf_tensor *pool(nf_ctx *c, nf_tensor *x) {
-    return nf_max_pool2d(c, x, 2, 2, NULL, NULL);
-}
-
 static nf_tensor *flatten(nf_ctx *c, nf_tensor *x) {
     return nf_reshape(c, x, NF_DIMS(nf_dim(x, 0), -1));
 }
@@ -17,10 +13,10 @@ bool build_lenet(model *m) {
     nf_module *net = m->module = nf_module_new(c);
     nf_module_add(c, net, NULL, nf_conv2d_new(c, 1, 20, 5, 5, NULL, 0));
     nf_module_add(c, net, NULL, nf_lambda_new(c, nf_relu));
-    nf_module_add(c, net, NULL, nf_lambda_new(c, pool));
+    nf_module_add(c, net, NULL, nf_max_pool2d_new(c, 2, 2, NULL));
     nf_module_add(c, net, NULL, nf_conv2d_new(c, 20, 50, 5, 5, NULL, 0));
     nf_module_add(c, net, NULL, nf_lambda_new(c, nf_relu));
-    nf_module_add(c, net, NULL, nf_lambda_new(c, pool));
+    nf_module_add(c, net, NULL, nf_max_pool2d_new(c, 2, 2, NULL));
     nf_module_add(c, net, NULL, nf_lambda_new(c, flatten));
     nf_module_add(c, net, NULL, nf_linear_new(c, 800, 500, 0));
     nf_module_add(c, net, NULL, nf_lambda_new(c, nf_relu));

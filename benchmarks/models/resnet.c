@@ -48,9 +48,7 @@ static nf_tensor *run_block(nf_ctx *c, const nf_module *net, int index, nf_tenso
 
 static nf_tensor *loss(model *m) {
     nf_ctx *c = m->c;
-    const nf_pool_opts pool = {.size = sizeof pool, .stride = {2, 2}, .padding = {1, 1}};
-    nf_tensor *x = run_unit(c, m->module, "stem", m->inputs, NULL, NF_BATCH_NORM_RELU);
-    x = nf_max_pool2d(c, x, 3, 3, &pool, NULL);
+    nf_tensor *x = nf_forward(c, nf_module_child(c, m->module, "stem"), m->inputs);
     for (int i = 0; i < BLOCKS; i++)
         x = run_block(c, m->module, i, x);
     x = nf_reshape(c, nf_adaptive_avg_pool2d(c, x, 1, 1), NF_DIMS(-1, LAST_WIDTH));
@@ -60,7 +58,10 @@ static nf_tensor *loss(model *m) {
 bool build_resnet18(model *m) {
     nf_ctx *c = m->c;
     m->module = nf_module_new(c);
-    nf_module_add(c, m->module, "stem", unit_new(c, 3, STEM_WIDTH, 7, 2));
+    const nf_pool_opts pool = {.size = sizeof pool, .stride = {2, 2}, .padding = {1, 1}};
+    nf_module *stem = nf_module_add(c, m->module, "stem", unit_new(c, 3, STEM_WIDTH, 7, 2));
+    nf_module_add(c, stem, "relu", nf_lambda_new(c, nf_relu));
+    nf_module_add(c, stem, "pool", nf_max_pool2d_new(c, 3, 3, &pool));
     nf_module *blocks = nf_module_add(c, m->module, "blocks", nf_module_new(c));
     for (int i = 0; i < BLOCKS; i++)
         nf_module_add(c, blocks, NULL, block_new(c, i));

@@ -49,6 +49,10 @@ NF_API nf_module *nf_conv2d_new(nf_ctx *c, int64_t in, int64_t out, int64_t heig
 NF_API nf_module *nf_conv_transpose2d_new(nf_ctx *c, int64_t in, int64_t out, int64_t height, int64_t width,
                                           const nf_conv_opts *opts, uint32_t flags);
 
+/* nf_max_pool2d as a layer. opts is nullable. Where a container has a BatchNorm, a lambda of nf_relu and this in a row,
+ * or any two of them in that order, it runs them as one op. */
+NF_API nf_module *nf_max_pool2d_new(nf_ctx *c, int64_t height, int64_t width, const nf_pool_opts *opts);
+
 /* Takes NF_NO_AFFINE and NF_NO_BIAS. */
 NF_API nf_module *nf_group_norm_new(nf_ctx *c, int64_t groups, int64_t channels, double eps, uint32_t flags);
 

@@ -46,6 +46,13 @@ nfi_view nfi_per_channel(const nfi_view *vector, const nfi_view *image) {
     return view;
 }
 
+nf_status nfi_image_scratch(nfi_scratch *scratch, const nfi_view *like, nf_dtype dtype, bool channels_last,
+                            nfi_view *view) {
+    *view = nfi_channels_layout(like, dtype, channels_last);
+    view->data = nfi_scratch_alloc(scratch, (size_t)nfi_view_numel(view) * nf_dtype_size(dtype));
+    return view->data ? NF_OK : scratch->call->error->status;
+}
+
 nf_status nfi_image_output(nfi_scratch *scratch, const nfi_view *operand, nf_dtype dtype, bool channels_last,
                            nfi_view *view) {
     if (!operand) {
@@ -56,8 +63,8 @@ nf_status nfi_image_output(nfi_scratch *scratch, const nfi_view *operand, nf_dty
     bool fits = operand->dtype == dtype;
     for (int axis = 0; axis < view->ndim; axis++)
         fits = fits && (view->dims[axis] == 1 || view->strides[axis] == operand->strides[axis]);
-    view->data = fits ? operand->data : nfi_scratch_alloc(scratch, (size_t)nfi_view_numel(view) * nf_dtype_size(dtype));
-    return fits || view->data ? NF_OK : scratch->call->error->status;
+    view->data = operand->data;
+    return fits ? NF_OK : nfi_image_scratch(scratch, operand, dtype, channels_last, view);
 }
 
 nf_status nfi_image_input(nfi_scratch *scratch, const nfi_view *operand, nf_dtype dtype, bool channels_last,
@@ -124,6 +131,11 @@ nfi_norm_shape nfi_norm_shape_of(const nfi_view *x, const nfi_channel_norm *norm
     }
     *(norm->channels_last && shape.channels > 1 ? &shape.rows : &shape.inner) *= pixels;
     return shape;
+}
+
+int nfi_norm_gates_per_byte(const nfi_norm_shape *shape, nf_dtype dtype) {
+    const int64_t innermost = shape->inner > 1 ? shape->inner : shape->channels;
+    return 1 << __builtin_ctzll((uint64_t)innermost | 16 / nf_dtype_size(dtype));
 }
 
 nf_status nfi_norm_zero_gradients(const nfi_call *call) {

@@ -19,6 +19,10 @@ nfi_view nfi_image_2d(const nfi_view *image);
 /* A vector with an element for each channel, broadcast to the image's shape. */
 nfi_view nfi_per_channel(const nfi_view *vector, const nfi_view *image);
 
+/* Makes *view an uninitialised nfi_channels_layout in scratch. */
+nf_status nfi_image_scratch(nfi_scratch *scratch, const nfi_view *like, nf_dtype dtype, bool channels_last,
+                            nfi_view *view);
+
 /* Both make *view an nfi_channels_layout in this dtype: on the operand's own memory if it already lies so, and
  * otherwise in scratch, where an input is copied and from where nfi_image_deliver copies an output. An operand that is
  * NULL gives a view of zeros. */
@@ -57,6 +61,9 @@ typedef struct {
     int64_t sets, rows, channels, inner, group;
 } nfi_norm_shape;
 nfi_norm_shape nfi_norm_shape_of(const nfi_view *x, const nfi_channel_norm *norm);
+
+/* As many elements of y's dtype as a kernel can move at once: a power of two that divides the innermost axis. */
+int nfi_norm_gates_per_byte(const nfi_norm_shape *shape, nf_dtype dtype);
 
 /* The rows of a norm's statistics. The scale is weight / sigma, and the shift is the bias. */
 enum { NFI_STAT_MEAN, NFI_STAT_INVERSE_SIGMA, NFI_STAT_SCALE, NFI_STAT_SHIFT, NFI_STATS };

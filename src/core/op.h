@@ -9,10 +9,11 @@
 
 #include <neuralforge/ops.h>
 
-enum { NFI_MAX_INPUTS = 9, NFI_MAX_OUTPUTS = 4, NFI_MAX_HEAD_SIZE = 256 };
+enum { NFI_MAX_INPUTS = 9, NFI_MAX_OUTPUTS = 6, NFI_MAX_HEAD_SIZE = 256 };
 
 #define NFI_IN(index) (1u << (index))
 #define NFI_OUT(index) (1u << (NFI_MAX_INPUTS + (index)))
+#define NFI_TAKES_MORE (1u << 31) /* among the saves: the derivative adds up two terms of the gradient itself */
 
 typedef enum {
 #define NFI_POINTWISE(id, ...) NFI_OP_##id,

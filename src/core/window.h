@@ -13,12 +13,16 @@ typedef struct {
     bool exclude_padding; /* from that count */
     bool adaptive;        /* window i of m over n elements runs from floor(i n / m) to ceil((i + 1) n / m) */
     bool channels_last;   /* the layout of the images that the op and its derivative make */
+    bool relu;            /* a maximum is that of x's ReLU */
 } nfi_window;
+
+enum { NFI_NO_TAP = 255 }; /* among a maximum's winners of one byte */
 
 typedef struct {
     double eps, momentum;
     int64_t groups; /* 0 for batch norm */
     bool eval, relu, channels_last;
+    nfi_window pool;
 } nfi_channel_norm;
 
 #endif

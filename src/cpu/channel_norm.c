@@ -19,8 +19,9 @@ typedef struct {
     int64_t columns, parts, part_rows;
     nfi_view x, result; /* y or dx */
     nfi_view other;     /* the residual or dy */
-    nfi_view gate;      /* y, where backward is given it */
     nfi_view passed;    /* dy behind the ReLU */
+    uint8_t *gates;
+    int gates_per_byte;
     void *stats;
     void *slopes;     /* backward: [2, columns], the constant in dx and the factor of x - mean */
     double *partials; /* [sets, parts, 2, channels] */
@@ -73,12 +74,17 @@ static void run_items(const norm_job *job, nfi_cpu_body *body) {
 #define NFI_TEMPLATE "cpu/channel_norm.inc"
 #include "cpu/each_type.inc"
 
-static nf_status start_job(nfi_scratch *scratch, const nfi_view *x, const nfi_view *other, norm_job *job) {
+static nf_status start_job(nfi_scratch *scratch, const nfi_view *x, const nfi_view *other, const nfi_view *gates,
+                           norm_job *job) {
     const nfi_call *call = scratch->call;
     const bool channels_last = call->attrs.channel_norm.channels_last;
     const nf_dtype wide = nfi_compute_dtype(x->dtype);
     *job = (norm_job){.call = call, .shape = nfi_norm_shape_of(x, &call->attrs.channel_norm)};
     const nfi_norm_shape *shape = &job->shape;
+    if (gates) {
+        job->gates = gates->data;
+        job->gates_per_byte = (int)(nfi_view_numel(x) / nfi_view_numel(gates));
+    }
     job->columns = shape->sets * shape->channels;
     job->part_rows = nfi_max(nfi_ceil_div(shape->rows, MOST_PARTS),
                              nfi_ceil_div(PART_ELEMENTS, shape->channels / items_across(job) * shape->inner));
@@ -92,7 +98,7 @@ static nf_status start_job(nfi_scratch *scratch, const nfi_view *x, const nfi_vi
 
 static nf_status normalise(const nfi_call *call, nfi_scratch *scratch) {
     norm_job job;
-    NFI_TRY(start_job(scratch, call->in[0], call->in[3], &job));
+    NFI_TRY(start_job(scratch, call->in[0], call->in[3], call->out[4], &job));
     job.stats = call->out[1]->data;
     NFI_FOR_FLOAT(forward, job.x.dtype)(&job);
     return nfi_image_deliver(call, call->out[0], &job.result);
@@ -105,10 +111,18 @@ nf_status nfi_cpu_channel_norm(const nfi_call *call) {
 static nf_status differentiate(const nfi_call *call, nfi_scratch *scratch) {
     const nfi_channel_norm *norm = &call->attrs.channel_norm;
     norm_job job;
-    NFI_TRY(start_job(scratch, call->in[1], call->in[0], &job));
-    NFI_TRY(nfi_image_input(scratch, call->in[3], job.x.dtype, norm->channels_last, &job.gate));
+    nfi_view dy = *call->in[0];
+    if (call->in[4]) {
+        NFI_TRY(nfi_image_scratch(scratch, call->in[0], nfi_compute_dtype(dy.dtype), norm->channels_last, &dy));
+        NFI_TRY(nfi_cpu_pointwise(&(nfi_call){.op = NFI_OP_ADD,
+                                              .queue = call->queue,
+                                              .error = call->error,
+                                              .in = {call->in[0], call->in[4]},
+                                              .out = {&dy}}));
+    }
+    NFI_TRY(start_job(scratch, call->in[1], &dy, call->in[3], &job));
     NFI_TRY(nfi_image_output(scratch, call->out[3], job.x.dtype, norm->channels_last, &job.passed));
-    if (!call->out[3])
+    if (!call->out[3] || !norm->relu)
         job.passed = norm->relu ? job.result : job.other; /* dx holds it until dx itself is computed */
     job.stats = call->in[2]->data;
     job.slopes = nfi_scratch_alloc(scratch, (size_t)(2 * job.columns) * nf_dtype_size(job.x.dtype));

@@ -27,6 +27,26 @@ NFI_INLINE void TYPED(sum_run)(const T *x, const T *dy, const T *center, int64_t
 #undef CENTERED
 }
 
+/* From y to the gates' bits, and from those to ones and zeros in dx, which is not computed yet. */
+NFI_INLINE void TYPED(note_gates)(const norm_job *job, int64_t at, int64_t count) {
+    const T *y = (const T *)job->result.data + at;
+    uint8_t *byte = job->gates + at / job->gates_per_byte;
+    for (int64_t first = 0; first < count; first += job->gates_per_byte) {
+        unsigned bits = 0;
+        for (int i = 0; i < job->gates_per_byte; i++)
+            bits |= (unsigned)!(y[first + i] <= 0) << i;
+        *byte++ = (uint8_t)bits;
+    }
+}
+
+NFI_INLINE void TYPED(read_gates)(const norm_job *job, int64_t at, int64_t count) {
+    T *open = (T *)job->result.data + at;
+    const uint8_t *byte = job->gates + at / job->gates_per_byte;
+    for (int64_t first = 0; first < count; first += job->gates_per_byte, byte++)
+        for (int i = 0; i < job->gates_per_byte; i++)
+            open[first + i] = (T)(*byte >> i & 1);
+}
+
 NFI_INLINE void TYPED(pass_run)(const norm_job *job, norm_pass pass, int64_t at, int64_t column, int step,
                                 double *sums) {
     const int64_t channels = job->shape.channels, count = step ? channels : job->shape.inner;
@@ -45,7 +65,7 @@ NFI_INLINE void TYPED(pass_run)(const norm_job *job, norm_pass pass, int64_t at,
             const T through_statistics = (x[i] - mean[i * step]) * slope[i * step] + constant[i * step];
             result[i] = dy[i] * scale[i * step] + (eval ? 0 : through_statistics);
         }
-    } else if (pass == NORMALISE || (relu && !job->gate.data)) {
+    } else if (pass == NORMALISE || (relu && !job->gates)) {
         NFI_EACH (i, count)
             result[i] = (x[i] - mean[i * step]) * scale[i * step] + shift[i * step];
     }
@@ -57,12 +77,15 @@ NFI_INLINE void TYPED(pass_run)(const norm_job *job, norm_pass pass, int64_t at,
         NFI_EACH (i, count)
             result[i] = result[i] < 0 ? 0 : result[i];
     }
+    if (pass == NORMALISE && job->gates)
+        TYPED(note_gates)(job, at, count);
+    if (pass == SUM_GRADIENTS && job->gates)
+        TYPED(read_gates)(job, at, count);
     if (pass == SUM_GRADIENTS) {
         T *passed = (T *)job->passed.data + at;
-        const T *gate = job->gate.data ? (const T *)job->gate.data + at : result;
         NFI_EACH (i, relu ? count : 0) {
             const T dy = ((const T *)job->other.data)[at + i];
-            passed[i] = gate[i] <= 0 ? 0 : dy;
+            passed[i] = result[i] <= 0 ? 0 : dy;
         }
         if (passed)
             TYPED(sum_run)(x, passed, mean, count, step, sums, sums + channels);

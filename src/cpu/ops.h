@@ -12,7 +12,8 @@ nfi_cpu_op nfi_cpu_cumsum, nfi_cpu_sort, nfi_cpu_search, nfi_cpu_gather, nfi_cpu
     nfi_cpu_vet_weights;
 nfi_cpu_op nfi_cpu_pointwise, nfi_cpu_reduce, nfi_cpu_add_norm, nfi_cpu_embedding, nfi_cpu_assign_at, nfi_cpu_arange,
     nfi_cpu_random_key, nfi_cpu_sample, nfi_cpu_dropout, nfi_cpu_optim_step, nfi_cpu_optim_rate;
-nfi_cpu_op nfi_cpu_conv, nfi_cpu_pool, nfi_cpu_channel_norm, nfi_cpu_channel_norm_backward;
+nfi_cpu_op nfi_cpu_conv, nfi_cpu_pool, nfi_cpu_channel_norm, nfi_cpu_channel_norm_backward, nfi_cpu_pooled_norm,
+    nfi_cpu_pooled_norm_backward;
 nfi_cpu_op nfi_cpu_rope;
 nfi_cpu_op nfi_cpu_lora;
 nfi_cpu_op nfi_cpu_paged_attention, nfi_cpu_paged_move, nfi_cpu_sample_tokens;

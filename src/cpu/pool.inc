@@ -3,9 +3,10 @@
 /* While the window is searched, a winner is a tap's number in a T, so that one mask selects both it and the value. */
 NFI_INLINE void TYPED(take_maximum)(const pool_job *job, const pool_site *site) {
     T best[MOST_LANES], winner[MOST_LANES];
-    const T first = (T)(site->rows.first * job->window->size[1] + site->columns.first);
+    const bool relu = job->window->relu;
+    const T first = relu ? NFI_NO_TAP : (T)(site->rows.first * job->window->size[1] + site->columns.first);
     NFI_EACH (i, site->lanes) {
-        best[i] = -INFINITY;
+        best[i] = relu ? 0 : -INFINITY;
         winner[i] = first;
     }
     EACH_TAP(r, s, site) {

@@ -43,7 +43,7 @@ static nf_status gather_patches(const patch_range *range) {
     nfi_cuda_kernel kernel = {.file = "patches.cu", .entry = "gather_patches"};
     return nfi_launch_windows(
         range->call, &kernel, range->params,
-        (nfi_window_launch){x, &range->patches, x->dtype, x->dims[1] / range->params.groups, range->why});
+        (nfi_window_launch){x, &range->patches, x->dtype, x->dims[1] / range->params.groups, .why = range->why});
 }
 
 static nf_status forward(const patch_range *range, nfi_scratch *scratch) {
@@ -62,8 +62,9 @@ static nf_status transpose(const patch_range *range) {
     params.x = x.data;
     nfi_cuda_kernel kernel = {.file = "patches.cu", .entry = "sum_patches"};
     NFI_TRY(multiply(range->call, range->patches, range->y, range->filters));
-    return nfi_launch_windows(range->call, &kernel, params,
-                              (nfi_window_launch){&range->patches, &x, x.dtype, x.dims[1] / params.groups, range->why});
+    return nfi_launch_windows(
+        range->call, &kernel, params,
+        (nfi_window_launch){&range->patches, &x, x.dtype, x.dims[1] / params.groups, .why = range->why});
 }
 
 /* Here the filters are wide, and hold the sum over the ranges so far. */

@@ -1,4 +1,6 @@
 /* Pooling and its derivative. */
+#include "cuda/pool.h"
+
 #include "cuda/families.h"
 #include "cuda/window.h"
 
@@ -12,21 +14,40 @@ static void define_window(nfi_cuda_kernel *kernel, const nfi_window *window) {
     }
 }
 
+nf_status nfi_cuda_launch_pool(const nfi_call *call, const nfi_pool_launch *pool) {
+    const nfi_window *window = pool->window;
+    const nfi_view *x = pool->x;
+    nfi_window_params params = nfi_window_params_of(window, x, pool->y, window->channels_last);
+    params.winners = nfi_data_of(pool->winners);
+    params.norm = pool->norm;
+    nfi_cuda_kernel kernel = {.file = "pool.cu", .entry = pool->backward ? "pool_backward" : "pool_forward"};
+    nfi_cuda_define(&kernel, "MAXIMUM", pool->maximum);
+    nfi_cuda_define(&kernel, "RELU", window->relu && !pool->backward);
+    nfi_cuda_define(&kernel, "NORMALISED", pool->norm.stats != NULL);
+    nfi_cuda_define_operand(&kernel, "WINNER", pool->winners);
+    define_window(&kernel, window);
+    nfi_window_launch launch = {x, pool->y, x->dtype, params.lanes, .adaptive = window->adaptive};
+    if (pool->backward) {
+        launch.elements = x->dims[0] * x->dims[1];
+        for (int i = 0; i < 2; i++)
+            launch.elements *= nfi_ceil_div(x->dims[2 + i], NFI_POOL_RUN(nfi_max(window->stride[i], 1)));
+    }
+    return nfi_launch_windows(call, &kernel, params, launch);
+}
+
 static nf_status pool(const nfi_call *call, nfi_scratch *scratch) {
     const nfi_window *window = &call->attrs.window;
     const bool backward = call->op == NFI_OP_MAX_POOL_BACKWARD || call->op == NFI_OP_AVG_POOL_BACKWARD;
     const nfi_view given = nfi_image_2d(call->in[0]), out = nfi_image_2d(call->out[0]);
-    const nfi_view *winners = backward ? call->in[1] : call->out[1];
     nfi_view in;
     NFI_TRY(nfi_image_input(scratch, &given, given.dtype, window->channels_last, &in));
-    nfi_window_params params =
-        nfi_window_params_of(window, backward ? &out : &in, backward ? &in : &out, window->channels_last);
-    params.winners = nfi_data_of(winners);
-    nfi_cuda_kernel kernel = {.file = "pool.cu", .entry = backward ? "pool_backward" : "pool_forward"};
-    nfi_cuda_define(&kernel, "MAXIMUM", call->op == NFI_OP_MAX_POOL || call->op == NFI_OP_MAX_POOL_BACKWARD);
-    nfi_cuda_define_operand(&kernel, "WINNER", winners);
-    define_window(&kernel, window);
-    return nfi_launch_windows(call, &kernel, params, (nfi_window_launch){&in, &out, in.dtype, params.lanes, NULL});
+    return nfi_cuda_launch_pool(
+        call, &(nfi_pool_launch){.window = window,
+                                 .maximum = call->op == NFI_OP_MAX_POOL || call->op == NFI_OP_MAX_POOL_BACKWARD,
+                                 .backward = backward,
+                                 .x = backward ? &out : &in,
+                                 .y = backward ? &in : &out,
+                                 .winners = backward ? call->in[1] : call->out[1]});
 }
 
 nf_status nfi_cuda_pool(const nfi_call *call) {

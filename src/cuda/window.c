@@ -20,12 +20,12 @@ nfi_window_params nfi_window_params_of(const nfi_window *window, const nfi_view 
 }
 
 /* With room for the sum of a few coordinates. */
-static bool fits_32_bits(const nfi_window_params *params, const nfi_window_launch *launch, bool adaptive) {
+static bool fits_32_bits(const nfi_window_params *params, const nfi_window_launch *launch) {
     const int64_t limit = INT32_MAX / 4;
     bool fits = nfi_max(nfi_view_numel(launch->read), nfi_view_numel(launch->written)) <= INT32_MAX &&
                 params->first + params->positions <= INT32_MAX;
     for (int i = 0; i < 2; i++) {
-        const int64_t length = params->x_size[i] * (adaptive ? params->y_size[i] + 1 : 1);
+        const int64_t length = params->x_size[i] * (launch->adaptive ? params->y_size[i] + 1 : 1);
         fits = fits && nfi_max(length, (int64_t)params->size[i] * params->dilation[i]) <= limit &&
                nfi_max(params->stride[i], params->padding[i]) <= limit;
     }
@@ -36,11 +36,10 @@ nf_status nfi_launch_windows(const nfi_call *call, nfi_cuda_kernel *kernel, nfi_
                              nfi_window_launch launch) {
     const nfi_view *const operands[] = {launch.read, launch.written};
     const int vec = nfi_aligned_vector(nfi_full_vector(operands, 2), launch.run, operands, 2);
-    params.items = nfi_view_numel(launch.written) / vec;
+    params.items = (launch.elements ? launch.elements : nfi_view_numel(launch.written)) / vec;
     nfi_cuda_define_type(kernel, "DTYPE", launch.dtype);
     nfi_cuda_define(kernel, "VEC", vec);
-    nfi_cuda_define_type(kernel, "INDEX",
-                         fits_32_bits(&params, &launch, call->attrs.window.adaptive) ? NF_I32 : NF_I64);
+    nfi_cuda_define_type(kernel, "INDEX", fits_32_bits(&params, &launch) ? NF_I32 : NF_I64);
     const nfi_cuda_grid grid = {.blocks = nfi_ceil_div(params.items, NFI_WINDOW_THREADS),
                                 .threads = NFI_WINDOW_THREADS,
                                 .starts_early = true,

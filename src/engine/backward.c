@@ -27,7 +27,7 @@ static void deliver(nf_ctx *c, const nfi_schedule *schedule, const nfi_operand *
     if (slice) {
         nfi_pending_add_slice(c, pending, shape, slice, gradient);
     } else if (nfi_view_same_shape(&gradient->view, shape)) {
-        nfi_pending_add(c, pending, shape, gradient);
+        (node->takes_more ? nfi_pending_add_or_keep : nfi_pending_add)(c, pending, shape, gradient);
     } else {
         nf_tensor *summed = nfi_summed_to(c, gradient, shape, shape->dtype);
         if (summed)
@@ -51,6 +51,7 @@ static bool gather(nf_ctx *c, nfi_visit *visit, nfi_gradients *g) {
         g->dout[i] = pending->sum;
         reached |= pending->sum != NULL;
     }
+    g->more = visit->outputs[0].more;
     for (int i = 0; i < node->inputs; i++) {
         g->shape[i] = node->in[i].shape.dtype ? &node->in[i].shape : NULL;
         g->in[i] = node->in[i].saved;

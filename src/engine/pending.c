@@ -15,6 +15,8 @@ static void drop_run(nfi_pending *pending) {
 
 void nfi_pending_replace(nfi_pending *pending, nf_tensor *sum) {
     drop_run(pending);
+    nf_release(pending->more);
+    pending->more = NULL;
     set_sum(pending, sum);
 }
 
@@ -32,6 +34,14 @@ void nfi_pending_add(nf_ctx *c, nfi_pending *pending, const nfi_view *shape, nf_
                 c, &(nfi_call){.op = NFI_OP_ADD, .in = {&pending->sum->view, &gradient->view}, .out = {&sum->view}});
         set_sum(pending, sum);
     }
+}
+
+void nfi_pending_add_or_keep(nf_ctx *c, nfi_pending *pending, const nfi_view *shape, nf_tensor *gradient) {
+    if (pending->sum && !pending->more && pending->sum->view.dtype == shape->dtype &&
+        gradient->view.dtype == shape->dtype)
+        pending->more = nf_retain(gradient);
+    else
+        nfi_pending_add(c, pending, shape, gradient);
 }
 
 /* Many slices of one tensor, such as the steps of a sequence, share one buffer, and each touches only its part. */

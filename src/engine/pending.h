@@ -6,7 +6,8 @@
 
 typedef struct {
     nf_tensor *sum;
-    bool owned; /* nothing else refers to its memory, so more may be added in place */
+    bool owned;      /* nothing else refers to its memory, so more may be added in place */
+    nf_tensor *more; /* a second term, left for a derivative that reads both */
 
     /* Not yet in the sum: one view of the gradients of neighbouring slices, which lay side by side in memory. */
     nf_tensor *run;
@@ -16,11 +17,15 @@ typedef struct {
 
 void nfi_pending_add(nf_ctx *c, nfi_pending *pending, const nfi_view *shape, nf_tensor *gradient);
 
+/* The same, but keeps the second gradient apart if both are in the output's dtype. That saves a pass where a residual
+ * connection forks. */
+void nfi_pending_add_or_keep(nf_ctx *c, nfi_pending *pending, const nfi_view *shape, nf_tensor *gradient);
+
 /* Adds the gradient of the slice attrs->slice. */
 void nfi_pending_add_slice(nf_ctx *c, nfi_pending *pending, const nfi_view *shape, const nfi_attrs *attrs,
                            nf_tensor *gradient);
 
-/* Completes pending->sum and lends it. NULL if nothing has arrived. */
+/* Completes pending->sum, but for `more`, and lends it. NULL if nothing has arrived. */
 nf_tensor *nfi_pending_total(nf_ctx *c, nfi_pending *pending, const nfi_view *shape);
 
 /* Drops all that it holds, and takes over a new tensor (nullable) as its sum. */

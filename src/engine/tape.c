@@ -105,6 +105,7 @@ bool nfi_record(nf_ctx *c, const nfi_recording *recording) {
                        .name = recording->name,
                        .derivative = recording->derivative,
                        .attrs = *recording->attrs,
+                       .takes_more = recording->saves & NFI_TAKES_MORE,
                        .inputs = inputs,
                        .outputs = outputs,
                        .in = (nfi_operand *)(node + 1),

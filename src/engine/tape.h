@@ -13,6 +13,7 @@ typedef struct {
     const nfi_view *shape[NFI_MAX_INPUTS];                /* of each input as the op saw it; no data */
     nf_tensor *in[NFI_MAX_INPUTS], *out[NFI_MAX_OUTPUTS]; /* those that the op table says are saved */
     nf_tensor *dout[NFI_MAX_OUTPUTS];                     /* in the output's dtype; NULL where none arrived */
+    nf_tensor *more;                                      /* with NFI_TAKES_MORE, a second term of dout[0], or NULL */
     bool wanted[NFI_MAX_INPUTS];
     nf_tensor *into[NFI_MAX_INPUTS]; /* a parameter's cleared gradient buffer, to offer as a request's `into` */
     nf_tensor
@@ -44,6 +45,7 @@ struct nfi_node {
     nfi_attrs attrs;
     void (*dispose)(void *function); /* frees attrs.function; NULL unless the node is a user's */
     bool spent;                      /* a backward pass has freed what it saved */
+    bool takes_more;
     int inputs, outputs;
     nfi_operand *in, *out;
     struct nfi_segment *segment; /* NULL unless what it would have saved is to be recomputed */

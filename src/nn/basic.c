@@ -1,5 +1,5 @@
 /* Linear, Embedding, Dropout, and the layer that calls a function. */
-#include "nn/module.h"
+#include "nn/container.h"
 
 #include <math.h>
 
@@ -69,4 +69,8 @@ nf_module *nf_lambda_new(nf_ctx *c, nf_layer_function function) {
     if (!nfi_healthy(c) || !nfi_require(c, function, NF_ERR_ARGUMENT, "lambda_new: the function is NULL"))
         return NULL;
     return nfi_module_new(c, &kind, &function, sizeof function);
+}
+
+bool nfi_is_relu(const nf_module *m) {
+    return m->kind->forward == lambda_forward && *(const nf_layer_function *)nfi_settings(m) == nf_relu;
 }

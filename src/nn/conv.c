@@ -1,5 +1,5 @@
-/* The convolution layers. */
-#include "nn/module.h"
+/* The layers of convolution and pooling. */
+#include "nn/container.h"
 
 typedef nf_tensor *(*conv_op)(nf_ctx *c, nf_tensor *x, nf_tensor *weight, nf_tensor *bias, const nf_conv_opts *opts);
 
@@ -50,4 +50,26 @@ nf_module *nf_conv_transpose2d_new(nf_ctx *c, int64_t in, int64_t out, int64_t h
                                    const nf_conv_opts *opts, uint32_t flags) {
     static const nfi_layer_kind kind = {"ConvTranspose2d", conv_forward};
     return new_conv(c, &kind, nf_conv_transpose2d, in, out, NF_DIMS(height, width), opts, flags);
+}
+
+static nf_tensor *max_pool_forward(nf_ctx *c, const nf_module *m, nf_tensor *x) {
+    const nfi_max_pooling *s = nfi_settings(m);
+    return nf_max_pool2d(c, x, s->size[0], s->size[1], &s->opts, NULL);
+}
+
+static const nfi_layer_kind max_pool_kind = {"MaxPool2d", max_pool_forward};
+
+nf_module *nf_max_pool2d_new(nf_ctx *c, int64_t height, int64_t width, const nf_pool_opts *opts) {
+    const char *op = max_pool_kind.name;
+    nfi_max_pooling s = {.size = {height, width}};
+    if (!nfi_check_size(c, op, "the window's height", height, 1) ||
+        !nfi_check_size(c, op, "the window's width", width, 1) ||
+        !nfi_read_options(c, op, opts, &s.opts, sizeof s.opts))
+        return NULL;
+    s.opts.size = sizeof s.opts;
+    return nfi_module_new(c, &max_pool_kind, &s, sizeof s);
+}
+
+const nfi_max_pooling *nfi_max_pooling_of(const nf_module *m) {
+    return m->kind == &max_pool_kind ? nfi_settings(m) : NULL;
 }

@@ -236,20 +236,3 @@ nf_tensor *nf_forward(nf_ctx *c, const nf_module *module, nf_tensor *x) {
         y = nf_cast(c, x, x->view.dtype);
     return nf_scope_end(c, scope, nfi_healthy(c) ? y : NULL);
 }
-
-static nf_tensor *run_in_order(nf_ctx *c, const nf_module *m, nf_tensor *x) {
-    nf_tensor *held = NULL; /* the last child's result, which only the next needs */
-    for (size_t i = 0; i < m->count && nfi_healthy(c); i++) {
-        if (!m->members[i].child)
-            continue;
-        x = nf_forward(c, m->members[i].child, x);
-        nf_release(held);
-        held = x ? nf_take(c, x) : NULL;
-    }
-    return held ? nfi_adopt(c, held) : x;
-}
-
-nf_module *nf_module_new(nf_ctx *c) {
-    static const nfi_layer_kind container = {"container", run_in_order};
-    return nfi_module_new(c, &container, NULL, 0);
-}

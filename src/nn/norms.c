@@ -1,7 +1,7 @@
 /* The layers that normalise. */
 #include "engine/launch.h"
 #include "engine/recompute.h"
-#include "nn/module.h"
+#include "nn/container.h"
 
 #include <float.h>
 
@@ -107,7 +107,8 @@ static void count_batch(nf_ctx *c, nf_tensor *count) {
                                   .guard = NFI_GUARD_SKIP});
 }
 
-nf_tensor *nf_batch_norm_forward(nf_ctx *c, const nf_module *norm, nf_tensor *x, nf_tensor *residual, uint32_t flags) {
+static nf_tensor *run_batch_norm(nf_ctx *c, const nf_module *norm, nf_tensor *x, nf_tensor *residual, uint32_t flags,
+                                 const nfi_max_pooling *pooling) {
     const char *op = batch_norm_kind.name;
     if (!nfi_check_layer(c, op, norm, &batch_norm_kind) || !nfi_check_tensor(c, op, "x", x) ||
         !nfi_check_flags(c, op, flags, NF_BATCH_NORM_RELU) || !check_width(c, norm, x, 1))
@@ -120,9 +121,22 @@ nf_tensor *nf_batch_norm_forward(nf_ctx *c, const nf_module *norm, nf_tensor *x,
         opts.running_var = nfi_member_tensor(norm, RUNNING_VAR);
         opts.momentum = s->momentum;
     }
-    nf_tensor *y =
-        nf_batch_norm(c, x, nfi_member_tensor(norm, NFI_WEIGHT), nfi_member_tensor(norm, NFI_BIAS), s->eps, &opts);
+    nf_tensor *y = nfi_batch_norm_max_pool(c, x, nfi_member_tensor(norm, NFI_WEIGHT), nfi_member_tensor(norm, NFI_BIAS),
+                                           s->eps, &opts, pooling);
     if (s->tracks && norm->training && !nfi_recomputing(c))
         count_batch(c, nfi_member_tensor(norm, BATCHES_TRACKED));
     return nfi_healthy(c) ? y : NULL;
+}
+
+nf_tensor *nf_batch_norm_forward(nf_ctx *c, const nf_module *norm, nf_tensor *x, nf_tensor *residual, uint32_t flags) {
+    return run_batch_norm(c, norm, x, residual, flags, NULL);
+}
+
+nf_tensor *nfi_batch_norm_pooled(nf_ctx *c, const nf_module *norm, nf_tensor *x, uint32_t flags,
+                                 const nfi_max_pooling *pooling) {
+    return run_batch_norm(c, norm, x, NULL, flags, pooling);
+}
+
+bool nfi_is_batch_norm(const nf_module *m) {
+    return m->kind == &batch_norm_kind;
 }

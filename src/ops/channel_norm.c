@@ -1,13 +1,12 @@
 /* Batch norm and group norm. */
-#include "core/image.h"
 #include "engine/autocast.h"
 #include "engine/recompute.h"
-#include "ops/common.h"
+#include "ops/pool.h"
 
 #include <float.h>
 
 enum { X, WEIGHT, BIAS, RESIDUAL, RUNNING_MEAN, RUNNING_VAR };
-enum { Y, STATS, NEW_MEAN, NEW_VAR };
+enum { Y, STATS, NEW_MEAN, NEW_VAR, GATES, WINNERS = GATES, CHOSEN };
 
 static bool check_running(nf_ctx *c, const nfi_plan *plan) {
     const nfi_view *x = plan->in[X], *mean = plan->in[RUNNING_MEAN], *var = plan->in[RUNNING_VAR];
@@ -28,6 +27,7 @@ static bool check_running(nf_ctx *c, const nfi_plan *plan) {
                 nf_dtype_name(nfi_compute_dtype(x->dtype))));
 }
 
+/* request->extra is the result's shape, if that is pooled. */
 static bool plan_norm(nf_ctx *c, nfi_plan *plan) {
     const nfi_channel_norm *norm = &plan->request->attrs.channel_norm;
     const nfi_view *x = plan->in[X], *residual = plan->in[RESIDUAL];
@@ -41,7 +41,16 @@ static bool plan_norm(nf_ctx *c, nfi_plan *plan) {
     nf_dtype dtype = residual ? nfi_wider_float(x->dtype, residual->dtype) : x->dtype;
     if (norm->groups)
         dtype = nfi_autocast_dtype(c, NFI_AUTOCAST_FULL, dtype);
-    plan->out[Y] = nfi_channels_layout(x, dtype, norm->channels_last);
+    const nfi_view *pooled = plan->request->extra;
+    plan->out[Y] = nfi_channels_layout(pooled ? pooled : x, dtype, norm->channels_last);
+    if (plan->recording && pooled) {
+        plan->out[WINNERS] = nfi_channels_layout(pooled, NF_U8, true);
+        plan->out[CHOSEN] = plan->out[Y];
+    } else if (plan->recording && residual && norm->relu) {
+        const nfi_norm_shape shape = nfi_norm_shape_of(x, norm);
+        plan->out[GATES] =
+            nfi_view_dense(NULL, NF_U8, NF_DIMS(nfi_view_numel(x) / nfi_norm_gates_per_byte(&shape, dtype)));
+    }
     plan->out[STATS] = nfi_view_dense(NULL, nfi_compute_dtype(dtype),
                                       NF_DIMS(NFI_STATS, (norm->groups ? x->dims[0] : 1) * x->dims[1]));
     if (plan->request->into[NEW_MEAN] && nfi_view_numel(x) > 0) {
@@ -58,10 +67,10 @@ static void norm_derivative(nf_ctx *c, nfi_gradients *g) {
     for (int i = WEIGHT; i <= BIAS; i++)
         if (g->wanted[i])
             layouts[i] = nfi_layout(g->shape[i], g->shape[i]->dtype);
-    if (g->out[Y])
-        layouts[RESIDUAL] = nfi_channels_layout(g->shape[X], g->out[Y]->view.dtype, channels_last);
-    nfi_request request = {.op = NFI_OP_CHANNEL_NORM_BACKWARD,
-                           .in = {g->dout[Y], g->in[X], g->out[STATS], g->out[Y]},
+    if (g->shape[RESIDUAL] && (g->out[GATES] || g->more))
+        layouts[RESIDUAL] = nfi_channels_layout(g->shape[X], g->dout[Y]->view.dtype, channels_last);
+    nfi_request request = {.op = g->out[CHOSEN] ? NFI_OP_POOLED_NORM_BACKWARD : NFI_OP_CHANNEL_NORM_BACKWARD,
+                           .in = {g->dout[Y], g->in[X], g->out[STATS], g->out[GATES], g->more, g->out[CHOSEN]},
                            .attrs = *g->attrs,
                            .plan = nfi_plan_given,
                            .extra = layouts,
@@ -69,7 +78,7 @@ static void norm_derivative(nf_ctx *c, nfi_gradients *g) {
     nfi_apply(c, &request);
     for (int i = X; i <= BIAS; i++)
         g->din[i] = request.out[i];
-    g->din[RESIDUAL] = g->out[Y] ? request.out[RESIDUAL] : g->dout[Y];
+    g->din[RESIDUAL] = request.out[RESIDUAL] ? request.out[RESIDUAL] : g->dout[Y];
 }
 
 static bool check_channels(nf_ctx *c, const char *op, const nf_tensor *x) {
@@ -82,7 +91,7 @@ static nf_tensor *normalise(nf_ctx *c, nfi_request *request) {
     request->attrs.channel_norm.channels_last = nfi_prefers_channels_last(&request->in[X]->view);
     request->plan = plan_norm;
     request->derivative = norm_derivative;
-    request->hidden = 1U << STATS | 1U << NEW_MEAN | 1U << NEW_VAR;
+    request->hidden = ~(1U << Y);
     return nfi_apply(c, request);
 }
 
@@ -94,8 +103,27 @@ static bool check_statistic(nf_ctx *c, const char *op, const char *argument, con
                               "%s: %s is read-only, and cannot be updated; pass an nf_clone of it", op, argument));
 }
 
-nf_tensor *nf_batch_norm(nf_ctx *c, nf_tensor *x, nf_tensor *weight, nf_tensor *bias, double eps,
-                         const nf_batch_norm_opts *opts) {
+/* The request is that of the norm alone. */
+static nf_tensor *normalise_and_pool(nf_ctx *c, nfi_request request, const nfi_max_pooling *pooling) {
+    nfi_channel_norm *norm = &request.attrs.channel_norm;
+    const nf_tensor *x = request.in[X];
+    nfi_view shape;
+    if (!nfi_read_max_pooling(c, pooling, x, &norm->pool, &shape))
+        return NULL;
+    if (nfi_window_fuses(&norm->pool) && nfi_prefers_channels_last(&x->view) && x->view.dims[1] > 1) {
+        norm->pool.channels_last = true;
+        norm->pool.relu = norm->relu;
+        request.op = NFI_OP_POOLED_NORM;
+        request.extra = &shape;
+        return normalise(c, &request);
+    }
+    const nf_scope scope = nf_scope_begin(c);
+    return nf_scope_end(
+        c, scope, nf_max_pool2d(c, normalise(c, &request), pooling->size[0], pooling->size[1], &pooling->opts, NULL));
+}
+
+nf_tensor *nfi_batch_norm_max_pool(nf_ctx *c, nf_tensor *x, nf_tensor *weight, nf_tensor *bias, double eps,
+                                   const nf_batch_norm_opts *opts, const nfi_max_pooling *given) {
     const char *op = "batch_norm";
     nf_batch_norm_opts o;
     if (!check_channels(c, op, x) || !nfi_read_options(c, op, opts, &o, sizeof o))
@@ -111,12 +139,17 @@ nf_tensor *nf_batch_norm(nf_ctx *c, nf_tensor *x, nf_tensor *weight, nf_tensor *
         return NULL;
     if (!eval && nfi_recomputing(c)) /* the first run has moved them */
         o.running_mean = o.running_var = NULL;
-    return normalise(
-        c,
-        &(nfi_request){.op = relu && o.residual ? NFI_OP_GATED_CHANNEL_NORM : NFI_OP_CHANNEL_NORM,
-                       .in = {x, weight, bias, o.residual, o.running_mean, o.running_var},
-                       .attrs.channel_norm = {.eps = eps, .momentum = o.momentum, .eval = eval, .relu = relu},
-                       .into = {[NEW_MEAN] = eval ? NULL : o.running_mean, [NEW_VAR] = eval ? NULL : o.running_var}});
+    nfi_request request = {
+        .op = NFI_OP_CHANNEL_NORM,
+        .in = {x, weight, bias, o.residual, o.running_mean, o.running_var},
+        .attrs.channel_norm = {.eps = eps, .momentum = o.momentum, .eval = eval, .relu = relu},
+        .into = {[NEW_MEAN] = eval ? NULL : o.running_mean, [NEW_VAR] = eval ? NULL : o.running_var}};
+    return given ? normalise_and_pool(c, request, given) : normalise(c, &request);
+}
+
+nf_tensor *nf_batch_norm(nf_ctx *c, nf_tensor *x, nf_tensor *weight, nf_tensor *bias, double eps,
+                         const nf_batch_norm_opts *opts) {
+    return nfi_batch_norm_max_pool(c, x, weight, bias, eps, opts, NULL);
 }
 
 nf_tensor *nf_group_norm(nf_ctx *c, nf_tensor *x, int64_t groups, nf_tensor *weight, nf_tensor *bias, double eps) {

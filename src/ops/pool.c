@@ -1,5 +1,5 @@
 /* Maximum and average pooling, over fixed and adaptive windows. */
-#include "ops/window.h"
+#include "ops/pool.h"
 
 enum { Y, WINNERS };
 
@@ -17,7 +17,7 @@ static bool plan_pool(nf_ctx *c, nfi_plan *plan) {
     const nfi_request *request = plan->request;
     const nfi_window *window = &request->attrs.window;
     const bool returned = !(request->hidden & 1U << WINNERS);
-    const bool brief = !returned && !window->adaptive && (int64_t)window->size[0] * window->size[1] <= UINT8_MAX;
+    const bool brief = !returned && nfi_window_is_brief(window);
     plan->out[Y] = nfi_channels_layout(request->extra, plan->dtype, window->channels_last);
     if (request->op == NFI_OP_MAX_POOL && (returned || plan->recording))
         plan->out[WINNERS] = nfi_channels_layout(request->extra, brief ? NF_U8 : NF_I64, window->channels_last);
@@ -94,16 +94,42 @@ static bool read_window(nf_ctx *c, const pooling *pool, const nf_pool_opts *opts
     return true;
 }
 
-static nf_tensor *fixed_pool(nf_ctx *c, const pooling *pool, nf_tensor *x, const nf_pool_opts *given) {
+static bool place_windows(nf_ctx *c, const pooling *pool, const nf_tensor *x, const nf_pool_opts *given,
+                          nfi_window *window, nfi_view *shape) {
     nf_pool_opts opts;
-    nfi_window window;
     if (!start_pool(c, pool, x) || !nfi_read_options(c, pool->name, given, &opts, sizeof opts) ||
-        !check_options(c, pool, &opts) || !read_window(c, pool, &opts, &window))
+        !check_options(c, pool, &opts) || !read_window(c, pool, &opts, window))
+        return false;
+    *shape = x->view;
+    return nfi_count_windows(c, pool->name, window, opts.flags & NF_POOL_CEIL, shape);
+}
+
+static nf_tensor *fixed_pool(nf_ctx *c, const pooling *pool, nf_tensor *x, const nf_pool_opts *given) {
+    nfi_window window;
+    nfi_view shape;
+    return place_windows(c, pool, x, given, &window, &shape) ? run_pool(c, pool, x, window, &shape) : NULL;
+}
+
+static pooling max_pool2d(const nfi_max_pooling *given) {
+    return (pooling){"max_pool2d", NFI_OP_MAX_POOL, 2, {given->size[0], given->size[1]}, NULL};
+}
+
+bool nfi_read_max_pooling(nf_ctx *c, const nfi_max_pooling *given, const nf_tensor *x, nfi_window *window,
+                          nfi_view *shape) {
+    const pooling pool = max_pool2d(given);
+    return place_windows(c, &pool, x, &given->opts, window, shape);
+}
+
+nf_tensor *nfi_relu_max_pool(nf_ctx *c, nf_tensor *x, const nfi_max_pooling *given) {
+    const pooling pool = max_pool2d(given);
+    nfi_window window;
+    nfi_view shape;
+    if (!nfi_read_max_pooling(c, given, x, &window, &shape))
         return NULL;
-    nfi_view shape = x->view;
-    if (!nfi_count_windows(c, pool->name, &window, opts.flags & NF_POOL_CEIL, &shape))
-        return NULL;
-    return run_pool(c, pool, x, window, &shape);
+    window.relu = nfi_window_fuses(&window);
+    const nf_scope scope = nf_scope_begin(c);
+    x = window.relu ? x : nf_relu(c, x);
+    return nf_scope_end(c, scope, x ? run_pool(c, &pool, x, window, &shape) : NULL);
 }
 
 /* A reduction shares one large window among many threads, which the pooling kernels do not. */
