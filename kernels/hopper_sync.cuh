@@ -139,6 +139,14 @@ template <int SLOTS, Readers READERS = BY_WARP> struct Ring {
         else
             empty[at.stage].arrive_as_warp();
     }
+
+    // For a warp, where every block of the cluster writes to the stage, and so each must be told.
+    template <int BLOCKS> __device__ __forceinline__ void release_in_cluster(u32 stage) {
+        if constexpr (BLOCKS == 1)
+            empty[stage].arrive_as_warp();
+        else if (threadIdx.x % WARP < BLOCKS)
+            empty[stage].arrive_in(threadIdx.x % WARP);
+    }
 };
 
 // Consumer warpgroups start their products in turn, so that one's arithmetic runs beside another's products instead of

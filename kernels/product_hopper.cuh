@@ -64,14 +64,6 @@ DEVICE void produce(const Product &p, Feed &feed) {
     }
 }
 
-// Every block of the cluster writes to this stage, so each of them is told.
-DEVICE void release_stage(Feed &feed, u32 stage) {
-    if constexpr (CLUSTER == 1)
-        feed.ring.empty[stage].arrive_as_warp();
-    else if (threadIdx.x % WARP < CLUSTER)
-        feed.ring.empty[stage].arrive_in(threadIdx.x % WARP);
-}
-
 template <class Weight> DEVICE auto weight_operand(const Weight &tile) {
     if constexpr (BY_COLUMNS)
         return by_columns(tile);
@@ -111,11 +103,11 @@ template <class Epilogue> DEVICE void consume(const Product &p, Feed &feed, int 
             at.advance();
             start_step<ACCUMULATE>(feed, at, sums);
             await_products<1>();
-            release_stage(feed, previous);
+            feed.ring.release_in_cluster<CLUSTER>(previous);
         }
         turns.pass();
         await_products<0>(sums[0], sums[PARTS - 1]);
-        release_stage(feed, at.stage);
+        feed.ring.release_in_cluster<CLUSTER>(at.stage);
         at.advance();
 
         epilogue.store(corner, sums);

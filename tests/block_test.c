@@ -18,6 +18,7 @@ static const mlp_case mlps[] = {
     {130, 72, 200, TANH | AUTOCAST, NFI_HALVES},
     {258, 136, 392, 0, NFI_HALVES | F32},
     {700, 40, 776, TANH, BF16},
+    {3000, 40, 264, AUTOCAST, BF16},
     {4200, 136, 2312, TANH | AUTOCAST | FILLS_GPU, BF16},
     {2100, 328, 4360, FILLS_GPU, F16},
     {1500, 72, 1544, NO_BIAS | FILLS_GPU, BF16},

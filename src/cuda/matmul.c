@@ -268,6 +268,8 @@ static nf_status weight_gradient_in_two(const nfi_call *call, nfi_scratch *scrat
 }
 
 nf_status nfi_cuda_weight_gradient(const nfi_call *call) {
+    if (nfi_cuda_weight_gradient_fits_hopper(call))
+        return nfi_cuda_weight_gradient_hopper(call);
     const nfi_view *dy = call->in[0], *x = call->in[1], *dweight = call->out[0], *dbias = call->out[1];
     nfi_gemm gemm = {.dtype = x->dtype,
                      .out_dtype = dweight->dtype,
