@@ -3,6 +3,7 @@
 #include "fault.cuh"
 #include "indexing_params.h"
 #include "operand.cuh"
+#include "overlap.cuh"
 
 using Item = Vec<DTYPE, VEC>;
 
@@ -42,6 +43,8 @@ template <bool FROM_TABLE, class Write> DEVICE void move_items(const nfi_indexin
 
 #ifdef ENTRY_embedding
 extern "C" __global__ void __launch_bounds__(NFI_INDEXING_THREADS) embedding(const nfi_indexing_params params) {
+    let_next_kernel_start();
+    await_previous_kernel();
     move_items<true>(params, [&](const Link &link, const Item &item) {
         store_global<VEC>(static_cast<DTYPE *>(params.listed) + link.listed, item);
         if (!link.valid)

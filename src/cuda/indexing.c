@@ -43,7 +43,9 @@ static indexing_plan plan_indexing(const nfi_view *listed, const nfi_view *table
 
 static nf_status launch(const nfi_call *call, indexing_plan *plan, const char *entry, int64_t threads) {
     plan->kernel.entry = entry;
-    const nfi_cuda_grid grid = {.blocks = nfi_ceil_div(threads, NFI_INDEXING_THREADS), .threads = NFI_INDEXING_THREADS};
+    const nfi_cuda_grid grid = {.blocks = nfi_ceil_div(threads, NFI_INDEXING_THREADS),
+                                .threads = NFI_INDEXING_THREADS,
+                                .starts_early = call->op == NFI_OP_EMBEDDING};
     return nfi_cuda_launch(call, &plan->kernel, grid, &plan->params);
 }
 
