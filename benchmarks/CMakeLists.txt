@@ -15,6 +15,9 @@ add_library(bench_language_models STATIC
     ${examples}/gpt2/model.c
     ${examples}/llama/model.c
     ${examples}/llm/decoder.c
+    ${examples}/serve_lora/deployment.c
+    ${examples}/serve_lora/server.c
+    ${examples}/serve_lora/traffic.c
 )
 target_include_directories(bench_language_models PUBLIC ${examples})
 target_link_libraries(bench_language_models PUBLIC neuralforge::neuralforge m)
@@ -24,6 +27,7 @@ add_executable(bench_models
     models/gpt.c
     models/lenet.c
     models/lora_op.c
+    models/lora_serving.c
     models/lstm.c
     models/main.c
     models/mlp.c
@@ -56,7 +60,8 @@ if(NF_BUILD_TESTS)
     set(works "step mlp 4-20x3-4 batch 8 f32" "step lenet batch 4 f32" "step resnet18 batch 2 bf16 size 33"
               "step lstm 2x16 batch 3x5 half" "step gpt 2x64 2x16 bf16 vocab 301"
               "decode llama 2x64 batch 1, per token"
-              "lora op 2x5x40 rank 3 adapters 2")
+              "lora op 2x5x40 rank 3 adapters 2" "lora decode 9x5 llama 1x32"
+              "lora serve batch 1, 20 adapters, zipf, llama 1x8")
     list(TRANSFORM works PREPEND --work=)
     nf_add_test(bench_models PROGRAM bench_models ARGS ${works})
 

@@ -134,15 +134,19 @@ static nf_tensor *logits_of_llama(nf_ctx *c, const void *weights, nf_tensor *fea
     return llama_logits(c, weights, features);
 }
 
-/* With sizes, it has the proportions of the 7B model. */
-bool build_decode_llama(model *m) {
+llama_config llama_of_size(int64_t layers, int64_t width) {
     llama_config config = llama_7b;
-    if (m->sizes[0]) {
-        config.layers = m->sizes[0];
-        config.width = m->sizes[1];
-        config.heads = config.kv_heads = (config.width + config.head_size - 1) / config.head_size;
-        config.hidden = config.width * llama_7b.hidden / llama_7b.width;
+    if (layers) {
+        config.layers = layers;
+        config.width = width;
+        config.heads = config.kv_heads = (width + config.head_size - 1) / config.head_size;
+        config.hidden = width * llama_7b.hidden / llama_7b.width;
     }
+    return config;
+}
+
+bool build_decode_llama(model *m) {
+    const llama_config config = llama_of_size(m->sizes[0], m->sizes[1]);
     m->job->facts.gpu_only = !m->sizes[0];
     if (m->job->facts.gpu_only && !m->job->on_gpu)
         return model_fail(m, "this needs a GPU");
