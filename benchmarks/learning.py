@@ -38,7 +38,7 @@ class OurGPT(nf.nn.Module):
 
     def forward(self, ids: nf.Tensor, targets: nf.Tensor) -> nf.Tensor:
         x = self.blocks(self.tokens(ids) + self.positions.weight, causal=True)
-        return nf.functional.cross_entropy(nf.functional.linear(x, self.tokens.weight), targets)
+        return nf.functional.linear_cross_entropy(x, self.tokens.weight, None, targets)
 
 
 def our_trainer(model: OurGPT) -> Trainer:

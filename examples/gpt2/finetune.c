@@ -40,7 +40,7 @@ static nf_tensor *loss_of(const tuner *t, nf_tensor *windows, bool training) {
     const gpt2_input input = {
         .ids = nf_slice(c, windows, 1, 0, -1, 1), .positions = t->positions, .training = training};
     nf_tensor *targets = nf_slice(c, windows, 1, 1, t->window, 1);
-    return nf_scope_end(c, scope, nf_cross_entropy(c, gpt2_logits(c, &t->w.model, &input), targets, NULL));
+    return nf_scope_end(c, scope, gpt2_loss(c, &t->w.model, &input, targets));
 }
 
 static bool evaluate(const tuner *t, const char *when) {

@@ -37,7 +37,8 @@ static nf_tensor *join(nf_ctx *c, const gpt2_config *m, const gpt2_input *input,
                              stream);
 }
 
-nf_tensor *gpt2_logits(nf_ctx *c, const gpt2 *model, const gpt2_input *input) {
+/* What the last layer reads. */
+static nf_tensor *features(nf_ctx *c, const gpt2 *model, const gpt2_input *input) {
     const gpt2_config *m = &model->config;
     nf_scope scope = nf_scope_begin(c);
     nf_tensor *stream =
@@ -52,5 +53,16 @@ nf_tensor *gpt2_logits(nf_ctx *c, const gpt2 *model, const gpt2_input *input) {
         x = linear(c, block->down, nf_linear_gelu(c, x, block->up.weight, block->up.bias, m->gelu));
         x = join(c, m, input, x, next_norm, &stream);
     }
-    return nf_scope_end(c, scope, nf_linear(c, x, model->head, NULL));
+    return nf_scope_end(c, scope, x);
+}
+
+nf_tensor *gpt2_logits(nf_ctx *c, const gpt2 *model, const gpt2_input *input) {
+    nf_scope scope = nf_scope_begin(c);
+    return nf_scope_end(c, scope, nf_linear(c, features(c, model, input), model->head, NULL));
+}
+
+nf_tensor *gpt2_loss(nf_ctx *c, const gpt2 *model, const gpt2_input *input, nf_tensor *targets) {
+    nf_scope scope = nf_scope_begin(c);
+    nf_tensor *x = features(c, model, input);
+    return nf_scope_end(c, scope, nf_linear_cross_entropy(c, x, model->head, NULL, targets, NULL));
 }

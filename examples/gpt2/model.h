@@ -30,6 +30,9 @@ typedef struct {
 /* [batch, length, vocabulary] */
 nf_tensor *gpt2_logits(nf_ctx *c, const gpt2 *model, const gpt2_input *input);
 
+/* The mean cross-entropy of those logits, without storing them. */
+nf_tensor *gpt2_loss(nf_ctx *c, const gpt2 *model, const gpt2_input *input, nf_tensor *targets);
+
 double gpt2_attention_scale(const gpt2_config *config, int64_t layer);
 
 #endif

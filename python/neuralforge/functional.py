@@ -327,6 +327,20 @@ def cross_entropy(
     return apply("nf_cross_entropy", logits, target, options)
 
 
+def linear_cross_entropy(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    target: Tensor,
+    *,
+    reduction: Reduction = "mean",
+    label_smoothing: float = 0,
+) -> Tensor:
+    """cross_entropy(linear(x)), without storing the logits whole."""
+    options = struct("nf_cross_entropy_opts", reduction=_reduction(reduction), label_smoothing=label_smoothing)
+    return apply("nf_linear_cross_entropy", x, weight, bias, target, options)
+
+
 def mse_loss(x: Tensor, target: Tensor, *, reduction: Reduction = "mean") -> Tensor:
     return apply("nf_mse_loss", x, target, _reduction(reduction))
 

@@ -259,6 +259,18 @@ def cross_entropy(d: Draw) -> Trial:
     )
 
 
+@case(("float32", "float64"))
+def linear_cross_entropy(d: Draw) -> Trial:
+    rows, width, classes = d.choice((1, 5, 70)), d.choice((3, 16)), d.choice((2, 10, 67))
+    options = {"reduction": _reduction(d), "label_smoothing": d.choice((0, 0.1))}
+
+    def reference(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        return F.cross_entropy(F.linear(x, weight, bias), targets.long(), **options)
+
+    inputs = [d.tensor([rows, width]), d.tensor([classes, width]), d.tensor([classes]), d.integers([rows], 0, classes)]
+    return Trial(inputs, function("linear_cross_entropy", **options), reference)
+
+
 @case(FLOATS, "mse_loss", "l1_loss", "huber_loss", "kl_div")
 def pointwise_loss(d: Draw, name: str) -> Trial:
     dims, options = d.dims(1, 3), {"reduction": _reduction(d)}
