@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "cuda/cache.h"
 #include "cuda/library.h"
+#include "cuda/padded_gemm.h"
 #include "cuda/small_gemm.h"
 #include "profile/hooks.h"
 
@@ -343,6 +344,8 @@ static cublasStatus_t multiply(const nfi_call *call, const plan *p, const nfi_ge
 
 nf_status nfi_cuda_gemm(const nfi_call *call, const nfi_gemm *gemm, bool *ran) {
     const nfi_cuda_queue *queue = nfi_cuda_queue_of(call);
+    if (nfi_cuda_gemm_wants_padding(gemm) && !getenv("NF_TRY_NO_PAD"))
+        return nfi_cuda_padded_gemm(call, gemm, ran);
     const bool small = nfi_cuda_gemm_is_small(call, gemm);
     *ran = small || queue->rehearsal || queue->previewing;
     if (*ran)
