@@ -143,12 +143,60 @@ static void each_call_to_the_gpu_may_fail(void **state) {
     sweep((fault){"cuda", NF_BF16, MOCKED_CALL, "cublasLtMatmul", CUBLAS_STATUS_EXECUTION_FAILED, NF_ERR_BACKEND});
 }
 
+/* Three adapters take turns in a pool that holds two. Returns whether the fault was reached. */
+static bool page_adapters(const fault *f, long skip) {
+    static const nf_lora_target target = {"q", 8, 8};
+    nf_ctx *c = nf_ctx_new(f->device);
+    nf_page_pool *pool = nf_page_pool_new(c, 4, 256);
+    nf_tensor *matrix = nf_ones(c, NF_F32, NF_DIMS(8, 8));
+    arm(f, c->queue->device, skip);
+    nf_lora_store *store = nf_lora_store_new(c, pool, NF_F32, &target, 1, 3, 8);
+    const int first = nf_lora_store_add(c, store, &matrix, &matrix, (const double[]){1}, 1);
+    for (int i = 0; i < 3; i++) {
+        const int adapter = i ? nf_lora_store_add_scaled(c, store, first, 2) : first;
+        nf_lora_prefetch(c, store, adapter);
+        if (nf_lora_acquire(c, store, adapter) == NF_OK)
+            nf_lora_release(c, store, adapter);
+    }
+    const bool reached = disarm(f, c->queue->device);
+    assert_true(nf_check(c) == NF_OK || (reached && nf_check(c) == f->status));
+    assert_int_equal(nf_page_pool_available(pool), 4);
+    nf_clear_error(c);
+    assert_true(first < 0 || nf_lora_acquire(c, store, first) == NF_OK);
+    nf_lora_store_free(store);
+    assert_int_equal(nf_page_pool_available(pool), 4);
+    nf_page_pool_free(pool);
+    nf_ctx_free(c);
+    return reached;
+}
+
+static void paging_adapters_loses_no_page(void **state) {
+    (void)state;
+    const fault faults[] = {
+        {"cpu", 0, ONE_HOST_BLOCK, .status = NF_ERR_MEMORY},
+        {"cuda", 0, ONE_HOST_BLOCK, .status = NF_ERR_MEMORY},
+        {"cuda", 0, MOCKED_CALL, "cudaMemcpyAsync", CUDA_ERROR_UNKNOWN, NF_ERR_BACKEND},
+        {"cuda", 0, MOCKED_CALL, "cudaStreamWaitEvent", CUDA_ERROR_UNKNOWN, NF_ERR_BACKEND},
+    };
+    for (size_t i = 0; i < sizeof faults / sizeof *faults; i++) {
+        page_adapters(&faults[i], LONG_MAX); /* loads the kernels */
+        const long blocks = heap_live_blocks(), objects = mock_live_objects();
+        long skip = 0;
+        while (page_adapters(&faults[i], skip))
+            skip++;
+        assert_true(skip > 0);
+        assert_int_equal(heap_live_blocks(), blocks);
+        assert_int_equal(mock_live_objects(), objects);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(starting_up_survives_each_host_failure),
         cmocka_unit_test_prestate(each_allocation_may_fail, "cpu"),
         cmocka_unit_test_prestate(each_allocation_may_fail, "cuda"),
         cmocka_unit_test(each_call_to_the_gpu_may_fail),
+        cmocka_unit_test(paging_adapters_loses_no_page),
     };
     return cmocka_run_group_tests(tests, NULL, NULL) != 0;
 }
