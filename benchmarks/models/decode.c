@@ -126,14 +126,6 @@ bool build_decode_gpt2(model *m) {
     return start(m, gpt2_for_decoding(&d->gpt2), VOCABULARY, (GPT2_LAYERS * 12L * WIDTH + VOCABULARY) * WIDTH);
 }
 
-static nf_tensor *features_of_llama(nf_ctx *c, const void *weights, nf_kv_cache *cache, nf_tensor *ids) {
-    return llama_features(c, weights, &(llama_step){.cache = cache, .ids = ids});
-}
-
-static nf_tensor *logits_of_llama(nf_ctx *c, const void *weights, nf_tensor *features) {
-    return llama_logits(c, weights, features);
-}
-
 llama_config llama_of_size(int64_t layers, int64_t width) {
     llama_config config = llama_7b;
     if (layers) {
@@ -156,7 +148,5 @@ bool build_decode_llama(model *m) {
     const llama_block *block = d->llama.blocks;
     const int64_t each =
         nf_numel(block->qkv) + nf_numel(block->attention_out) + nf_numel(block->gate_up) + nf_numel(block->down);
-    const language_model language = {&d->llama, llama_cache_opts(&d->llama, 1, config.positions), features_of_llama,
-                                     logits_of_llama};
-    return start(m, language, config.vocabulary, config.layers * each + nf_numel(d->llama.head));
+    return start(m, llama_for_decoding(&d->llama), config.vocabulary, config.layers * each + nf_numel(d->llama.head));
 }

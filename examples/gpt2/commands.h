@@ -3,7 +3,7 @@
 #define EXAMPLES_GPT2_COMMANDS_H
 
 #include "common/cli.h"
-#include "llm/tokenizer.h"
+#include "llm/input.h"
 #include "weights.h"
 
 int generate_main(int argc, char **argv);
@@ -17,11 +17,8 @@ typedef struct {
     token_list tokens;
 } workspace;
 
-/* Reads all but the weights, and encodes the file or, if that is NULL, the text. Call workspace_close either way. */
-bool workspace_open(workspace *w, const char *device, const char *file, const char *text);
+/* Reads all but the weights, and encodes the file. Call workspace_close either way. */
+bool workspace_open(workspace *w, const char *device, const char *file);
 void workspace_close(workspace *w);
-
-/* Exits with EXIT_USAGE if an option that is needed was not given. */
-void require(const char *value, const char *option);
 
 #endif

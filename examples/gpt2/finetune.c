@@ -190,7 +190,7 @@ int finetune_main(int argc, char **argv) {
     require(t.w.folder, "--model FOLDER");
     require(t.text, "--text FILE");
     require(t.out, "--out FOLDER");
-    const bool ok = workspace_open(&t.w, device, t.text, NULL) && run(&t);
+    const bool ok = workspace_open(&t.w, device, t.text) && run(&t);
     nf_optimizer_free(t.optimizer);
     workspace_close(&t.w);
     return ok ? EXIT_SUCCESS : EXIT_FAILURE;

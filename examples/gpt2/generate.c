@@ -6,36 +6,23 @@
 
 #include <stdlib.h>
 
-static bool run(workspace *w, generation *g, nf_dtype dtype) {
-    const gpt2_config *m = &w->model.config;
-    const int32_t begin = (int32_t)m->begin_token;
-    const int64_t given = (int64_t)w->tokens.count, length = given ? given : 1;
-    if (given == 0 && (begin < 0 || begin >= m->vocabulary))
-        return complain("give a --prompt: config.json has no \"bos_token_id\" in the vocabulary to start from");
-    g->tokenizer = w->tokenizer;
-    g->end_tokens = &m->end_token;
-    g->end_token_count = 1;
-    return generation_fit(g, length, m->positions) && weights_load(w->c, &w->model, w->folder, dtype, false) &&
-           generate(w->c, g, gpt2_for_decoding(&w->model), given ? w->tokens.ids : &begin, length, given);
+static bool run(generation *g, gpt2 *model) {
+    const gpt2_config *m = &model->config;
+    if (!generation_prepare(g, m->vocabulary, m->positions, &(special_tokens){m->begin_token, {m->end_token}, 1}))
+        return false;
+    nf_ctx *c = nf_ctx_new(g->device);
+    const bool ok = healthy(c) && weights_load(c, model, g->folder, g->dtype ? g->dtype : NF_F32, false) &&
+                    generate(c, g, gpt2_for_decoding(model));
+    weights_free(model);
+    nf_ctx_free(c);
+    return ok;
 }
 
 int generate_main(int argc, char **argv) {
-    workspace w = {0};
-    generation g = GENERATION_DEFAULTS;
-    const char *device = "auto", *prompt = NULL, *file = NULL;
-    nf_dtype dtype = NF_F32;
-    const cli_option options[] = {
-        {"--model", "a Hugging Face folder", "required", .word = &w.folder},
-        {"--prompt", "the text to continue", "none", .word = &prompt},
-        {"--text", "a file, in place of --prompt", NULL, .word = &file},
-        {"--device", "auto, cpu, cuda or cuda:N", "auto", .word = &device},
-        {"--dtype", "f32, bf16 or f16", "f32", .dtype = &dtype},
-        GENERATION_OPTIONS(g),
-    };
-    cli_parse(argc, argv, "generate: continues a prompt.", options, sizeof options / sizeof *options);
-    require(w.folder, "--model FOLDER");
-    generation_check_options(&g);
-    const bool ok = workspace_open(&w, device, file, prompt) && run(&w, &g, dtype);
-    workspace_close(&w);
+    generation g;
+    generation_parse(&g, argc, argv, "f32");
+    gpt2 model = {0};
+    const bool ok = config_load(&model.config, g.folder) && run(&g, &model);
+    generation_free(&g);
     return ok ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -95,3 +95,36 @@ bool llama_config_load(llama_config *config, const char *folder) {
     json_decref(s.root);
     return ok;
 }
+
+/* One token, a list of them, or null. */
+static bool read_end_tokens(const settings *s, special_tokens *specials) {
+    static const char key[] = "eos_token_id";
+    const json_t *list = json_object_get(s->root, key);
+    if (!list)
+        return true;
+    const size_t count = json_is_array(list) ? json_array_size(list) : !json_is_null(list);
+    for (size_t i = 0; i < count; i++) {
+        const json_t *id = json_is_array(list) ? json_array_get(list, i) : list;
+        if (i == MAX_END_TOKENS || !json_is_integer(id) || json_integer_value(id) < 0)
+            return reject(s, key, "a token's id or a short list of them");
+        specials->ends[i] = json_integer_value(id);
+    }
+    specials->end_count = (int)count;
+    return true;
+}
+
+static bool read_special_tokens(special_tokens *specials, const char *folder, const char *name) {
+    settings s = {.path = path_in(folder, name)};
+    if (!file_exists(s.path.text))
+        return true;
+    s.root = read_json(s.path.text, 0);
+    const bool ok = s.root && read_token(&s, "bos_token_id", &specials->begin) && read_end_tokens(&s, specials);
+    json_decref(s.root);
+    return ok;
+}
+
+bool llama_special_tokens_load(special_tokens *specials, const char *folder) {
+    *specials = (special_tokens){.begin = 1, .ends = {2}, .end_count = 1};
+    return read_special_tokens(specials, folder, "config.json") &&
+           read_special_tokens(specials, folder, "generation_config.json");
+}

@@ -6,6 +6,17 @@ if(NOT NF_PCRE2_LIBRARY OR NOT NF_PCRE2_INCLUDE_DIR)
     return()
 endif()
 
-add_library(example_llm STATIC bpe.c decoder.c files.c generation.c settings.c stored.c tokenizer.c tokenizer_load.c tokenizer_steps.c)
+add_library(example_llm STATIC
+    bpe.c
+    decoder.c
+    files.c
+    generation.c
+    input.c
+    settings.c
+    stored.c
+    tokenizer.c
+    tokenizer_load.c
+    tokenizer_steps.c
+)
 target_include_directories(example_llm SYSTEM PRIVATE ${NF_PCRE2_INCLUDE_DIR})
 target_link_libraries(example_llm PUBLIC example_common nf_jansson PRIVATE ${NF_PCRE2_LIBRARY})

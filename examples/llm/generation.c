@@ -2,6 +2,7 @@
 
 #include "common/progress.h"
 #include "common/text.h"
+#include "input.h"
 #include "utf8.h"
 
 #include <inttypes.h>
@@ -10,14 +11,46 @@
 #include <time.h>
 #include <unistd.h>
 
-void generation_check_options(const generation *g) {
+void generation_parse(generation *g, int argc, char **argv, const char *usual_dtype) {
+    *g = (generation){
+        .device = "auto", .sampler = {.temperature = 0.8, .top_k = 50, .top_p = 1}, .limit = 100, .seed = 1};
+    const cli_option options[] = {
+        {"--model", "a Hugging Face folder", "required", .word = &g->folder},
+        {"--prompt", "the text to continue", "none", .word = &g->text},
+        {"--text", "a file, in place of --prompt", NULL, .word = &g->file},
+        {"--device", "auto, cpu, cuda or cuda:N", "auto", .word = &g->device},
+        {"--dtype", "f32, bf16 or f16", usual_dtype, .dtype = &g->dtype},
+        {"--tokens", "the most to generate", "100", .integer = &g->limit, 1, INT32_MAX},
+        {"--greedy", "always take the likeliest token", NULL, .given = &g->greedy},
+        {"--temperature", "divides the logits", "0.8", .positive = &g->sampler.temperature},
+        {"--top-k", "keep the k likeliest; 0 for all", "50", .integer = &g->sampler.top_k, 0, INT32_MAX},
+        {"--top-p", "keep the likeliest that add up to p", "1", .positive = &g->sampler.top_p},
+        {"--seed", "for the draws", "1", .integer = &g->seed, 0, INT64_MAX},
+        {"--ignore-end", "go on past the end-of-text token", NULL, .given = &g->ignore_end},
+        {"--ids", "print token ids, and not text", NULL, .given = &g->print_ids},
+        {"--logits", "a .npy file for each position's logits", NULL, .word = &g->logits_file},
+    };
+    cli_parse(argc, argv, "generate: continues a prompt.", options, sizeof options / sizeof *options);
+    require(g->folder, "--model FOLDER");
     if (g->sampler.top_p > 1) {
         complain("--top-p takes a number above 0 and up to 1, not %g", g->sampler.top_p);
         exit(EXIT_USAGE);
     }
 }
 
-bool generation_fit(generation *g, int64_t prompt_length, int64_t positions) {
+void generation_free(generation *g) {
+    free(g->prompt.ids);
+    tokenizer_free(g->tokenizer);
+}
+
+bool generation_prepare(generation *g, int64_t vocabulary, int64_t positions, const special_tokens *specials) {
+    g->specials = *specials;
+    g->tokenizer = encode_input(g->folder, g->file, g->text, vocabulary, &g->prompt);
+    if (!g->tokenizer)
+        return false;
+    if (g->prompt.count == 0 && (specials->begin < 0 || specials->begin >= vocabulary))
+        return complain("give a --prompt: config.json has no \"bos_token_id\" in the vocabulary to start from");
+    const int64_t prompt_length = g->prompt.count ? (int64_t)g->prompt.count : 1;
     if (prompt_length > positions)
         return complain("the prompt has %" PRId64 " tokens, and the model takes at most %" PRId64, prompt_length,
                         positions);
@@ -60,8 +93,8 @@ static void print_token(run *r, int32_t id) {
 }
 
 static bool ends_text(const generation *g, int32_t id) {
-    for (int i = 0; i < g->end_token_count && !g->ignore_end; i++)
-        if (id == g->end_tokens[i])
+    for (int i = 0; i < g->specials.end_count && !g->ignore_end; i++)
+        if (id == g->specials.ends[i])
             return true;
     return false;
 }
@@ -98,13 +131,14 @@ static bool continue_text(run *r, const int32_t *prompt, int64_t length) {
     }
 }
 
-bool generate(nf_ctx *c, const generation *g, language_model model, const int32_t *prompt, int64_t length,
-              int64_t echoed) {
+bool generate(nf_ctx *c, const generation *g, language_model model) {
+    const int32_t begin = (int32_t)g->specials.begin, *prompt = g->prompt.count ? g->prompt.ids : &begin;
+    const int64_t length = g->prompt.count ? (int64_t)g->prompt.count : 1;
     run r = {.g = g, .decoder = {.c = c, .model = model, .sampler = g->sampler}};
     r.decoder.model.cache.max_length = length + g->limit - 1;
     if (g->greedy)
         r.decoder.sampler.temperature = 0;
-    for (int64_t i = length - echoed; i < length; i++)
+    for (size_t i = 0; i < g->prompt.count; i++)
         print_token(&r, prompt[i]);
 
     const nf_scope scope = nf_scope_begin(c);

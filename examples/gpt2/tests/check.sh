@@ -1,24 +1,7 @@
 #!/usr/bin/env bash
 # Usage: check.sh GPT2 PARTS_TEST DEVICE. Runs the parts' tests, and then the program on the tiny models that they made.
-set -euo pipefail
-program=$1 device=$3
-work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
-
-fail() {
-    echo "FAIL: $*" >&2
-    exit 1
-}
-
-status=0
-"$2" "$work" "$device" || status=$?
-[[ $status == 77 && ${NF_REQUIRE_GPU:-} == 1 ]] && fail "there is no GPU"
-((status == 0)) || exit $status
-cd "$work"
-
-generate() {
-    "$program" generate --device "$device" --model "$@"
-}
+source "$(dirname "$0")/../../llm/checking.sh"
+run_parts
 
 for _ in {1..60}; do printf 'the café is open. '; done >text
 learns() {
@@ -44,24 +27,6 @@ echo '{"model_max_length": 1000000000000000019884624838656, "add_prefix_space": 
     fail "tokenizer_config.json was not obeyed"
 sed -i '1s/^/\xef\xbb\xbf/; s/$/\r/; s/"eos_token_id": 264/"eos_token_id": 46/' f32/config.json
 [[ $(generate f32 --prompt "the café" --greedy) == "the café is open" ]] || fail "it did not stop at the end token"
-
-# says TEXT COMMAND...
-says() {
-    if "${@:2}" >/dev/null 2>out; then fail "this ran: ${*:2}"; fi
-    grep -q -- "$1" out || fail "expected \"$1\", and it said: $(cat out)"
-}
-
-# refuses TEXT FOLDER COMMAND...: the command spoils a copy of the folder.
-refuses() {
-    rm -rf bad && cp -r "$2" bad
-    (cd bad && "${@:3}")
-    says "$1" generate bad --prompt "the"
-}
-
-# refuses_setting TEXT KEY VALUE
-refuses_setting() {
-    refuses "$1" new sed -i "/\"$2\"/d; 1a \"$2\": $3," config.json
-}
 
 refuses_setting '"model_type" is "llama"' model_type '"llama"'
 refuses_setting '"n_layer" is "2", and must be a whole number' n_layer '"2"'

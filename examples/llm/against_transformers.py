@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
-"""Checks the gpt2 example against transformers, in f32: token ids, logits, greedy text, fine-tuning and speed.
+"""Checks the gpt2 and llama examples against transformers, in f32: ids, logits, greedy text, fine-tuning and speed.
 
-With no --model it needs no network: transformers initialises a small model and saves it, with a tokenizer that is
-trained on this file. Exits with 1 if a check fails.
+With no --model it needs no network: transformers initialises and saves a small model of each family.
+Exits with 1 if a check fails.
 """
 
 import argparse
@@ -21,9 +21,9 @@ import numpy
 import tokenizers
 import torch
 import transformers
+from small_models import END, FAMILIES
 
 TOLERANCE = 1e-3
-END = "<|endoftext|>"
 PROMPT = "The lighthouse keeper opened the door, and"
 CONTEXT = 32
 SAMPLES = [
@@ -34,6 +34,7 @@ SAMPLES = [
     "今日は良い天気ですね。你好\uff0c世界\uff01안녕하세요 ½ ² Ⅷ",
     "👩\u200d🔬 🇳🇴 \u00a0\u00a0x \u3000\u2028\u0085 \u180e\u180ey \x00\x1c\x1f\ufeff",
     f"one{END}two {END} three{END}{END}<|endoftext",
+    f"\u2581marked \u2581\u2581spaces{END}\u2581and <0x41> <s>bytes",
     "a" * 3000 + " " * 500 + "=" * 1000,
 ]
 CHECKS = ["tokens", "logits", "finetune", "speed"]
@@ -54,14 +55,14 @@ class Comparison:
         words = [self.program, command, "--model", self.folder, *device, *options]
         result = subprocess.run([str(word) for word in words], capture_output=True, check=False)
         if result.returncode:
-            sys.exit(f"gpt2 {command} failed: {result.stderr.decode(errors='replace')}")
+            sys.exit(f"{self.program.name} {command} failed: {result.stderr.decode(errors='replace')}")
         return result
 
     def our_greedy(self, *options: object) -> subprocess.CompletedProcess[bytes]:
         return self.run("generate", "--prompt", PROMPT, "--greedy", "--ignore-end", "--tokens", self.tokens, *options)
 
     def their_greedy(self) -> Any:
-        ids = torch.tensor([self.tokenizer.encode(PROMPT)], device=self.model.device)
+        ids = torch.tensor([self.tokenizer.encode(PROMPT).ids], device=self.model.device)
         self.model.generation_config.eos_token_id = None
         return self.model.generate(
             ids, attention_mask=torch.ones_like(ids), do_sample=False, max_new_tokens=self.tokens, pad_token_id=0
@@ -73,18 +74,6 @@ def report(passed: bool, what: str) -> bool:
     return passed
 
 
-def make_model(folder: Path) -> None:
-    trained = tokenizers.ByteLevelBPETokenizer()
-    trained.train_from_iterator([Path(__file__).read_text("utf-8")], 1001, special_tokens=[END], show_progress=False)
-    transformers.PreTrainedTokenizerFast(tokenizer_object=trained._tokenizer, eos_token=END).save_pretrained(folder)
-    torch.manual_seed(0)
-    # With weights as small as the default ones, greedy text only repeats the prompt's last token.
-    config = transformers.GPT2Config(
-        vocab_size=1001, n_embd=128, n_layer=2, n_head=2, initializer_range=0.1, bos_token_id=0, eos_token_id=0
-    )
-    transformers.GPT2LMHeadModel(config).save_pretrained(folder)
-
-
 def load_model(folder: Path, device: str) -> Any:
     model, found = transformers.AutoModelForCausalLM.from_pretrained(folder, output_loading_info=True)
     if found["missing_keys"] or found["mismatched_keys"]:
@@ -92,13 +81,25 @@ def load_model(folder: Path, device: str) -> Any:
     return model.float().to(device).eval()
 
 
+def load_tokenizer(folder: Path) -> Any:
+    """As tokenizer.json has it, where there is one: transformers may put its own steps in place of the file's."""
+    if (folder / "tokenizer.json").exists():
+        return tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    return transformers.AutoTokenizer.from_pretrained(folder).backend_tokenizer
+
+
 def check_tokens(c: Comparison) -> bool:
     letters = sorted(set("".join(SAMPLES))) + [" "] * 30
     text = "\n".join([*SAMPLES, Path(__file__).read_text("utf-8"), "".join(random.Random(0).choices(letters, k=50000))])
     (c.work / "samples.txt").write_bytes(text.encode())
     ours = [int(word) for word in c.run("tokenize", "--text", c.work / "samples.txt").stdout.split()]
-    theirs = c.tokenizer.encode(text)
+    theirs = c.tokenizer.encode(text).ids
     return report(ours == theirs, f"token ids: {len(ours)} against {len(theirs)}")
+
+
+def legible(text: str) -> str:
+    """Decoders differ in the space before the first word, and in what they make of bytes that are not UTF-8."""
+    return text.partition("\ufffd")[0].strip() if "\ufffd" in text else text.strip()
 
 
 def check_logits(c: Comparison) -> bool:
@@ -107,8 +108,12 @@ def check_logits(c: Comparison) -> bool:
     theirs = c.model(ids[:, :-1]).logits[0].cpu().numpy()
     error = numpy.abs(numpy.load(c.work / "logits.npy") - theirs).max()
     close = report(bool(error <= TOLERANCE), f"logits at {len(theirs)} positions differ by at most {error:.1e}")
-    expected = c.tokenizer.decode(ids[0], clean_up_tokenization_spaces=False)
-    return report(text == expected, f"greedy text of {c.tokens} tokens: {text[:90]!r}") and close
+    same_ids = [int(word) for word in c.our_greedy("--ids").stdout.split()] == ids[0].tolist()
+    expected = c.tokenizer.decode(ids[0].tolist(), skip_special_tokens=False)
+    return (
+        report(same_ids and legible(text) == legible(expected), f"greedy text of {c.tokens} tokens: {text[:90]!r}")
+        and close
+    )
 
 
 def check_finetune(c: Comparison) -> bool:
@@ -145,10 +150,22 @@ def check_speed(c: Comparison) -> bool:
     )
 
 
+def compare(args: argparse.Namespace, folder: Path, work: Path) -> bool:
+    model = load_model(folder, args.device)
+    name = "gpt2" if model.config.model_type == "gpt2" else "llama"
+    program = args.build / "examples" / name / name
+    comparison = Comparison(program, folder, work, args.device, args.tokens, model, load_tokenizer(folder))
+    checks = dict(zip(CHECKS, [check_tokens, check_logits, check_finetune, check_speed], strict=True))
+    wanted = args.checks or (CHECKS if args.model else CHECKS[:-1])
+    results = [checks[check](comparison) for check in wanted if check != "finetune" or name == "gpt2"]
+    return all(results)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--program", type=Path, default=Path(__file__).parents[2] / "build/examples/gpt2/gpt2")
+    parser.add_argument("--build", type=Path, default=Path(__file__).parents[2] / "build", help="the build folder")
     parser.add_argument("--model", type=Path, help="a Hugging Face folder")
+    parser.add_argument("--families", nargs="+", choices=FAMILIES, default=FAMILIES, help="to make, with no --model")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", type=int, default=2, help="for both sides")
     parser.add_argument("--tokens", type=int, default=64, help="to generate")
@@ -161,14 +178,15 @@ def main() -> int:
     transformers.logging.disable_progress_bar()
     print(f"transformers {transformers.__version__}, PyTorch {torch.__version__}")
 
-    with tempfile.TemporaryDirectory() as work:
-        folder = args.model or Path(work) / "model"
-        if not args.model:
-            make_model(folder)
-        model, tokenizer = load_model(folder, args.device), transformers.AutoTokenizer.from_pretrained(folder)
-        comparison = Comparison(args.program, folder, Path(work), args.device, args.tokens, model, tokenizer)
-        checks = dict(zip(CHECKS, [check_tokens, check_logits, check_finetune, check_speed], strict=True))
-        results = [checks[name](comparison) for name in args.checks or (CHECKS if args.model else CHECKS[:-1])]
+    results = []
+    for source in [args.model] if args.model else args.families:
+        print(f"{source}:")
+        with tempfile.TemporaryDirectory() as work:
+            folder = args.model or Path(work) / "model"
+            if not args.model:
+                torch.manual_seed(0)
+                FAMILIES[source](folder)
+            results.append(compare(args, folder, Path(work)))
     return 0 if all(results) else 1
 
 
