@@ -1,7 +1,10 @@
 /* neuralforge doctor */
 #include "cli/commands.h"
 #include "cli/findings.h"
+#include "dist/mpi_library.h"
 
+#include <dlfcn.h>
+#include <link.h>
 #include <neuralforge/neuralforge.h>
 #include <stdlib.h>
 #include <string.h>
@@ -46,6 +49,18 @@ static void examine_software(nfi_findings *findings) {
 #endif
 }
 
+/* Only the loader's own places count for MPI, and not the toolkit's. */
+static void examine_mpi(nfi_findings *findings) {
+    nfi_library_facts *library = &findings->libraries[findings->library_count++];
+    void *handle = dlopen(NFI_MPI_SONAME, RTLD_LAZY | RTLD_LOCAL | RTLD_NODELETE);
+    struct link_map *map = NULL;
+    snprintf(library->soname, sizeof library->soname, "%s", NFI_MPI_SONAME);
+    if (handle && dlinfo(handle, RTLD_DI_LINKMAP, &map) == 0)
+        snprintf(library->path, sizeof library->path, "%s", map->l_name);
+    if (handle)
+        dlclose(handle);
+}
+
 static void examine_card(int index, bool self_test, nfi_card_findings *card) {
     nfi_survey_gpu(index, &card->facts);
     card->verdict = nfi_judge_gpu(&card->facts, card->text);
@@ -75,6 +90,7 @@ int nfi_cli_doctor(int argc, char **argv) {
         examine_card(i, self_test, &findings.cards[i]);
     examine_host(&findings);
     examine_software(&findings);
+    examine_mpi(&findings);
     (json ? nfi_print_findings_json : nfi_print_findings)(stdout, &findings);
     const bool good = nfi_findings_are_good(&findings);
     free(findings.cards);

@@ -15,7 +15,7 @@ typedef struct {
     nfi_self_test tests[NFI_SELF_TESTS];
 } nfi_card_findings;
 
-enum { NFI_DOCTOR_LIBRARIES = 4 };
+enum { NFI_DOCTOR_LIBRARIES = 5 };
 
 typedef struct {
     char system[256], cpu[256];

@@ -190,8 +190,10 @@ void nf_comm_free(nf_comm *comm) {
     if (!comm)
         return;
     if (comm->data != comm->control) {
-        if (comm->data->broken) /* so that this process's exit ends the job, and with it a rank that has stalled */
-            nfi_link_break(comm->control, NULL, "its link for tensors broke");
+        if (comm->data->broken || comm->control->broken) { /* neither may close as if the others were still there */
+            nfi_link_break(comm->control, NULL, "its other link broke");
+            nfi_link_break(comm->data, NULL, "its other link broke");
+        }
         comm->data->free(comm->data);
     }
     if (comm->control)

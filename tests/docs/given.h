@@ -8,10 +8,11 @@ extern nf_tensor *x, *y, *weight, *bias, *loss, *logits, *input, *images, *photo
 extern nf_tensor *mean, *var, *scale, *shift, *params[];
 extern nf_module *model;
 extern nf_optimizer *optimizer;
+extern nf_comm *comm;
 extern struct DLManagedTensorVersioned *managed;
 extern void *producer_stream, *consumer_stream, *inputs[], *labels[];
 extern const char *path;
-extern int count, steps;
+extern int count, rank, ranks, steps;
 extern int64_t n, batch, width;
 extern size_t input_bytes, label_bytes;
 extern double value, rates[];
