@@ -1,7 +1,7 @@
+#include "engine/graph.h"
 #include "learner.h"
 
 #include <math.h>
-#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -39,6 +39,7 @@ static void expect_as_one_rank(rank *r, habits habits) {
 static void matches_one_rank(rank *r) {
     expect_as_one_rank(r, (habits){0});
     expect_as_one_rank(r, (habits){.graph = true, .accumulates = true});
+    expect_as_one_rank(r, (habits){.graph = r->number % 2});
 }
 
 static void matches_one_rank_when_sharded(rank *r) {
@@ -95,6 +96,50 @@ static void accumulates_without_sending(rank *r) {
         nf_data_parallel_backward(c, parallel, w, NULL, 0);
         expect_values(r, nf_grad(c, w), r->size + pass);
     }
+    nf_data_parallel_free(parallel);
+    nf_module_free(model);
+}
+
+/* A graph keeps the order of the work: a bucket must come before a product of the backward pass. */
+static void sends_while_backward_runs(rank *r) {
+    learner l = learner_new(r->c, r->comm, (habits){.graph = true});
+    learner_step(&l);
+    expect_ok(r);
+    bool sent = false, overlaps = false;
+    for (size_t i = 0; i < l.graph->call_count; i++) {
+        sent |= l.graph->calls[i]->op == NFI_OP_TASK;
+        overlaps |= sent && l.graph->calls[i]->op == NFI_OP_MATMUL;
+    }
+    expect(r, r->size > 1 ? overlaps : !sent);
+    learner_free(&l);
+}
+
+static nf_status pass_on(nf_ctx *c, nf_tensor *const *in, nf_tensor **out, void *user) {
+    (void)user;
+    out[0] = nf_clone(c, in[0]);
+    return NF_OK;
+}
+
+static nf_status descend_inside(nf_ctx *c, nf_tensor *const *in, nf_tensor *const *out, nf_tensor *const *dout,
+                                uint32_t wanted, nf_tensor **din, void *param) {
+    (void)in, (void)out, (void)wanted;
+    din[0] = dout[0];
+    return nf_backward(c, param, dout[0], 0);
+}
+
+static void reduces_what_a_users_function_adds(rank *r) {
+    nf_ctx *c = r->c;
+    nf_module *model = nf_module_new(c);
+    nf_module_add_param(c, model, "seen", nf_ones(c, NF_F32, NF_SCALAR));
+    nf_module_add_param(c, model, "hidden", nf_ones(c, NF_F32, NF_SCALAR));
+    const nf_data_parallel_opts opts = {.size = sizeof opts, .bucket_bytes = 1};
+    nf_data_parallel *parallel = nf_data_parallel_new(c, r->comm, model, &opts);
+    nf_tensor *seen = nf_module_get(c, model, "seen"), *hidden = nf_module_get(c, model, "hidden"), *y = NULL;
+    const nf_function function = {sizeof function, .forward = pass_on, .backward = descend_inside, .user = hidden};
+    nf_apply(c, &function, &seen, 1, &y, 1);
+    nf_data_parallel_backward(c, parallel, nf_mul_scalar(c, y, 2 * r->number + 1), NULL, 0);
+    expect_values(r, nf_grad(c, seen), r->size);
+    expect_values(r, nf_grad(c, hidden), r->size);
     nf_data_parallel_free(parallel);
     nf_module_free(model);
 }
@@ -199,6 +244,8 @@ const rank_test training_tests[] = {
     TEST(shards_half_types),
     TEST(all_skip_a_step_that_overflows_on_one),
     TEST(accumulates_without_sending),
+    TEST(sends_while_backward_runs),
+    TEST(reduces_what_a_users_function_adds),
     TEST(gives_each_rank_a_seed),
     TEST(sharding_divides_the_optimizers_memory),
     TEST(refuses_models_that_differ),
