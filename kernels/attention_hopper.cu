@@ -207,6 +207,14 @@ struct Consumer {
         v_at.advance();
     }
 
+    // A wait that is already over. It is a fence to ptxas, which would otherwise put the softmax after the wait for the
+    // product that it is meant to run beside. Where the softmax is the longer of the two, all of it is held before the
+    // fence by making the parity depend on the totals, which are never negative. With longer heads that costs 4%.
+    __device__ __forceinline__ void fence_softmax() {
+        const bool never = HEAD_SIZE <= 64 && softmax.total[0] + softmax.total[1] < 0;
+        shared.v_ring.full[v_at.stage].wait(v_at.parity ^ never);
+    }
+
     // This step's weights, beside the previous step's output if there is one.
     template <bool FIRST_STEP, bool OVERLAPPED> __device__ __forceinline__ void step() {
         shared.k_ring.await(k_at);
@@ -220,9 +228,7 @@ struct Consumer {
         const bool rescales = softmax.update<FIRST_STEP>(scores, params.problem.scale_log2, factor);
         pin(scores);
         if constexpr (OVERLAPPED) {
-            // This wait is already over, and totals are never negative. It is a fence to ptxas, which would otherwise
-            // put the softmax after the wait for the product that it is meant to run beside.
-            shared.v_ring.full[v_at.stage].wait(v_at.parity ^ (softmax.total[0] + softmax.total[1] < 0));
+            fence_softmax();
             finish_output();
         }
         pack_sums<Element>(scores, weights);
