@@ -4,7 +4,7 @@
 #include "fault.cuh"
 #include "recurrent_hopper.cuh"
 
-constexpr int GATE_PAIRS = (GATES + 1) / 2, HALF = BLOCKS / 2;
+constexpr int GATE_PAIRS = (GATES + 1) / 2, HALF = CLUSTER / 2;
 
 struct Shared {
     Mailbox mailboxes[MOST_BUNDLES];
@@ -53,7 +53,7 @@ DEVICE void share_h(Shared &shared, const Seat &seat, int bundle, int round) {
 #pragma unroll
     for (int i = 0; i < 2; i++)
         if (seat.warp < HALF) // each block starts with itself, so that they do not all write to the same one
-            shared.mailboxes[bundle].send(round, (blockIdx.x + i * HALF + seat.warp) % BLOCKS, seat.lane, chunk);
+            shared.mailboxes[bundle].send(round, (blockIdx.x + i * HALF + seat.warp) % CLUSTER, seat.lane, chunk);
 }
 
 DEVICE void keep_state(const Params &p, const Seat &seat, int slot, int bundle, f32 h, f32 memory) {

@@ -1,5 +1,5 @@
-// What the two passes of a whole recurrence in one launch share. WIDTH is the layer's, and ALIGNED says that the rows
-// of its weight start at multiples of 16 bytes.
+// What the two passes of a whole recurrence in one launch share. WIDTH is the layer's, CLUSTER counts a cluster's
+// blocks, and ALIGNED says that the rows of the weight start at multiples of 16 bytes.
 //
 // Sequences do not depend on each other, so each cluster takes a few bundles of 8 through all the steps and never waits
 // for another cluster. The hardware runs a cluster's blocks together, so no wait can be endless, whatever else is on
@@ -16,7 +16,7 @@ using Params = nfi_hopper_recurrence;
 constexpr int UNITS = NFI_RNN_UNITS, BUNDLE = NFI_RNN_BUNDLE, MOST_BUNDLES = NFI_RNN_MOST_BUNDLES;
 constexpr int THREADS = UNITS * BUNDLE, WARPS = THREADS / WARP;
 constexpr int TRACE_WIDTH = (1 + SAVED) * WIDTH;
-static_assert(UNITS == WARP && BLOCKS % 2 == 0 && BLOCKS * UNITS >= WIDTH && BLOCKS <= 2 * WARPS);
+static_assert(UNITS == WARP && CLUSTER % 2 == 0 && CLUSTER * UNITS >= WIDTH && CLUSTER <= 2 * WARPS);
 
 // Operands are fetched into L2 this many steps ahead, since a step is no longer than a trip to memory.
 constexpr int AHEAD = 4;
@@ -31,7 +31,7 @@ union Message {
 // The messages of one bundle. Two sets are enough: a block sends those of step i + 2 only when it has everyone's of
 // step i + 1, which they sent after reading those of step i.
 struct Mailbox {
-    Message messages[2][BLOCKS];
+    Message messages[2][CLUSTER];
     Barrier full[2];
 
     __device__ __forceinline__ void init() {
@@ -41,7 +41,7 @@ struct Mailbox {
 
     // To the same mailbox in block `to`. The lanes of a warp give one chunk each.
     __device__ __forceinline__ void send(int round, int to, int place, Chunk chunk) {
-        const u32 target = address_in(to, &messages[round % 2][blockIdx.x % BLOCKS].chunks[place]);
+        const u32 target = address_in(to, &messages[round % 2][blockIdx.x % CLUSTER].chunks[place]);
         asm volatile(
             "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(
                 target),
@@ -65,8 +65,8 @@ struct Seat {
     int lane, warp, first_unit, unit, first_row, bundles, batch;
 
     __device__ __forceinline__ explicit Seat(const Params &p)
-        : lane(threadIdx.x % WARP), warp(warp_index()), first_unit(blockIdx.x % BLOCKS * UNITS),
-          unit(min(first_unit + lane, WIDTH - 1)), first_row(blockIdx.x / BLOCKS * p.bundles_per_cluster * BUNDLE),
+        : lane(threadIdx.x % WARP), warp(warp_index()), first_unit(blockIdx.x % CLUSTER * UNITS),
+          unit(min(first_unit + lane, WIDTH - 1)), first_row(blockIdx.x / CLUSTER * p.bundles_per_cluster * BUNDLE),
           bundles(min(p.bundles_per_cluster, (p.batch - first_row + BUNDLE - 1) / BUNDLE)), batch(p.batch) {}
 
     __device__ __forceinline__ bool inside(int bundle) const {

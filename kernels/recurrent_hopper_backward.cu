@@ -18,7 +18,7 @@ struct ShareProduct {
 
     // Each block starts with itself, so that they do not all write to the same one.
     DEVICE int addressee(const Seat &seat, int i) {
-        return (blockIdx.x + i * BLOCKS / 2 + seat.warp) % BLOCKS;
+        return (blockIdx.x + i * CLUSTER / 2 + seat.warp) % CLUSTER;
     }
 
     __device__ __forceinline__ ShareProduct(const Params &p, const Seat &seat) {
@@ -71,7 +71,7 @@ DEVICE f32 sum_of_shares(Mailbox &mailbox, const Seat &seat, int round) {
     const int place = (seat.warp / 2 * UNITS + seat.lane) * 2 + seat.warp % 2;
     f32 sums[2] = {};
 #pragma unroll
-    for (int i = 0; i < BLOCKS; i++)
+    for (int i = 0; i < CLUSTER; i++)
         sums[i % 2] += widen(shares[i].values[place]);
     return sums[0] + sums[1];
 }
@@ -127,7 +127,7 @@ DEVICE void take_step(const Params &p, Shared &shared, const Seat &seat, const S
     const bool last = bundle + 1 == seat.bundles;
     operands = load_operands(p, seat, done + last, last ? 0 : bundle + 1);
     __syncthreads();
-    if (seat.warp < BLOCKS / 2)
+    if (seat.warp < CLUSTER / 2)
         product.run(seat, dgates, shared.mailboxes[bundle], done);
 
     if (!seat.inside(bundle))

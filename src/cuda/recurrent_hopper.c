@@ -80,7 +80,7 @@ nf_status nfi_cuda_recurrence_hopper(const nfi_call *call) {
     nfi_cuda_define(&kernel, "GATES", nfi_cell_gates(call->attrs.recurrence.cell));
     nfi_cuda_define(&kernel, "RELU", call->attrs.recurrence.cell == NF_RNN_RELU);
     nfi_cuda_define(&kernel, "WIDTH", weight->dims[1]);
-    nfi_cuda_define(&kernel, "BLOCKS", blocks_of(call));
+    nfi_cuda_define(&kernel, "CLUSTER", blocks_of(call));
     nfi_cuda_define(&kernel, "ALIGNED", weight->dims[1] % 8 == 0 && (uintptr_t)weight->data % 16 == 0);
     nfi_cuda_grid grid = {.threads = NFI_RNN_UNITS * NFI_RNN_BUNDLE,
                           .shared_bytes = NFI_RNN_SHARED_BYTES,
