@@ -32,5 +32,5 @@ need_gpus() {
 ranks() {
     ASAN_OPTIONS=${ASAN_OPTIONS:+$ASAN_OPTIONS:}detect_leaks=0 OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 \
         TMPDIR=$work OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,tcp OMPI_MCA_btl_tcp_if_include=lo OMPI_MCA_oob_tcp_if_include=lo \
-        timeout 200 mpirun --oversubscribe --bind-to none -n "$@" </dev/null
+        timeout --foreground 200 mpirun --oversubscribe --bind-to none -n "$@" </dev/null
 }

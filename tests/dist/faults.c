@@ -16,6 +16,8 @@ static void survive(rank *r, learner *l, const char *path) {
     nf_tensor *before = learner_weights(l);
     const nfi_deadline deadline = nfi_deadline_in(TIMEOUT + SLACK);
     expect_error(r, learner_step(l), NF_ERR_COMM, "from the last checkpoint");
+    if (nf_sync(r->c) != NF_OK) /* the host gave up first, and now the GPU reports the same */
+        expect_error(r, 0, NF_ERR_COMM, "a collective was given up");
     expect(r, !nfi_deadline_passed(&deadline));
     expect(r, distance(r->c, learner_weights(l), before) == 0);
     expect_error(r, learner_save(l, path), NF_ERR_COMM, "has lost its communicator");

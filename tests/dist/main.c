@@ -1,16 +1,19 @@
-/* Usage: dist_test LAUNCH RANKS DEVICE TRANSPORT [FAULT], or dist_test gpus, which counts them
+/* Usage: dist_test LAUNCH RANKS DEVICE TRANSPORT [TESTS], or dist_test gpus, which counts them
  *
  * LAUNCH     mpi (this is one of mpirun's processes), threads, or fork (processes that share an id)
  * DEVICE     a context's, in which # stands for the rank
  * TRANSPORT  what nf_comm_transport must say
- * FAULT      one of faults.c, to run in place of the other tests */
+ * TESTS      a pattern for their names, as in bash; those of faults.c run only when they are named in full */
 #include "rank.h"
 
+#include <fnmatch.h>
 #include <math.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -18,7 +21,7 @@ enum { MOST_RANKS = 8 };
 
 static struct {
     int size;
-    const char *device, *transport, *fault;
+    const char *device, *transport, *tests;
     char id[NF_COMM_ID_BYTES];
 } run;
 
@@ -74,9 +77,9 @@ static rank open_rank(int number, bool is_process) {
     return (rank){.c = nf_ctx_new(device), .number = number, .size = run.size, .is_process = is_process};
 }
 
-static void run_list(rank *r, const rank_test *tests, const char *only) {
+static void run_list(rank *r, const rank_test *tests) {
     for (const rank_test *test = tests; test->name; test++) {
-        if (only && strcmp(only, test->name) != 0)
+        if (tests == fault_tests ? strcmp(run.tests, test->name) : fnmatch(run.tests, test->name, FNM_EXTMATCH))
             continue;
         const nf_scope scope = nf_scope_begin(r->c);
         test->run(r);
@@ -92,12 +95,9 @@ static void run_rank(rank *r) {
     expect_ok(r);
     expect(r, nf_comm_rank(r->comm) == r->number && nf_comm_size(r->comm) == r->size);
     expect(r, strcmp(nf_comm_transport(r->comm), run.transport) == 0);
-    if (run.fault) {
-        run_list(r, fault_tests, run.fault);
-    } else {
-        run_list(r, collective_tests, NULL);
-        run_list(r, training_tests, NULL);
-    }
+    run_list(r, collective_tests);
+    run_list(r, training_tests);
+    run_list(r, fault_tests);
     nf_comm_free(r->comm);
     nf_ctx_free(r->c);
 }
@@ -130,7 +130,7 @@ static int launch_processes(void) {
     for (int i = 1; i < run.size && number == 0; i++)
         number = fork() == 0 ? i : 0;
     if (number > 0)
-        close(channel[1]);
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
     rank r = open_rank(number, true);
     expect(&r, number > 0 ? read(channel[0], run.id, sizeof run.id) == sizeof run.id : !nf_comm_make_id(r.c, run.id));
     for (int i = 1; i < run.size && number == 0; i++)
@@ -138,7 +138,7 @@ static int launch_processes(void) {
     join_and_run(&r);
     int status = 0, failures = 0;
     while (wait(&status) > 0)
-        failures += status != 0 && !run.fault;
+        failures += status != 0;
     return failures ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
@@ -147,12 +147,12 @@ int main(int argc, char **argv) {
         return printf("%d\n", nf_cuda_device_count()) < 0;
     run.size = argc >= 5 ? (int)strtol(argv[2], NULL, 10) : 0;
     if (run.size < 1 || run.size > MOST_RANKS) {
-        fprintf(stderr, "Usage: %s mpi|threads|fork RANKS DEVICE TRANSPORT [FAULT]\n", argv[0]);
+        fprintf(stderr, "Usage: %s mpi|threads|fork RANKS DEVICE TRANSPORT [TESTS]\n", argv[0]);
         return EXIT_FAILURE;
     }
     run.device = argv[3];
     run.transport = argv[4];
-    run.fault = argv[5];
+    run.tests = argc > 5 ? argv[5] : "*";
     if (strcmp(argv[1], "mpi") != 0)
         return strcmp(argv[1], "threads") == 0 ? launch_threads() : launch_processes();
     rank r = open_rank(nf_local_rank(), true);
