@@ -4,8 +4,10 @@
 //
 // TILE            the side of a block's tile of the result: 16, 32 or 64
 // A_DEEP, B_DEEP  whether the factor's consecutive elements run along the depth, rather than across its lines
+// ROW_SUMS        whether to write the sums of a's rows too, which are a bias's gradient
 #include "overlap.cuh"
 #include "small_gemm_params.h"
+#include "warp.cuh"
 
 constexpr int THREADS = NFI_SMALL_GEMM_THREADS;
 constexpr int QUAD = 4;           // a thread sums QUAD by QUAD results, QUAD steps of the depth at a time
@@ -32,21 +34,24 @@ template <bool DEEP> struct Panel {
         return threadIdx.x % (COLUMNS / QUAD) * QUAD;
     }
 
-    // What lies outside the factor becomes 0.
+    // What lies outside the factor becomes 0. No branch may divide a warp here, or each load would wait for the last.
     __device__ __forceinline__ void fetch(const nfi_small_gemm_factor &factor, int depth, int line, int step) {
         const int rows = DEEP ? factor.lines : depth, first_row = DEEP ? line : step;
         const int first_column = (DEEP ? step : line) + column(), room = (DEEP ? depth : factor.lines) - first_column;
+        const auto source = [&](int load) {
+            return factor.data + (first_row + row_of(load)) * factor.leading + first_column;
+        };
+        const auto count = [&](int load) { return first_row + row_of(load) < rows ? room : 0; };
+        if (factor.in_quads) {
 #pragma unroll
-        for (int load = 0; load < LOADS; load++) {
-            const int row = first_row + row_of(load), count = row < rows ? room : 0;
-            const f32 *source = factor.data + row * factor.leading + first_column;
-            if (factor.aligned && count >= QUAD) {
-                held[load] = load_vec<QUAD>(source);
-            } else {
+            for (int load = 0; load < LOADS; load++)
+                held[load] = count(load) > 0 ? load_vec<QUAD>(source(load)) : Quad{};
+        } else {
+#pragma unroll
+            for (int load = 0; load < LOADS; load++)
 #pragma unroll
                 for (int i = 0; i < QUAD; i++)
-                    held[load].items[i] = i < count ? source[i] : 0;
-            }
+                    held[load].items[i] = i < count(load) ? source(load)[i] : 0;
         }
     }
 
@@ -87,7 +92,16 @@ DEVICE void add_products(f32 (&sums)[QUAD][QUAD], const f32 (&a)[QUAD][QUAD], co
                 sums[i][j] += a[i][k] * b[j][k];
 }
 
-constexpr int GROUP_PITCH = TILE * TILE + QUAD; // of the groups' sums
+// A group leaves its sums for the tile, and then those for a's rows.
+constexpr int ROW_SUMS_AT = TILE * TILE, GROUP_PITCH = ROW_SUMS_AT + TILE + QUAD;
+
+DEVICE f32 sum_over_groups(const f32 *sums) {
+    f32 sum = 0;
+#pragma unroll
+    for (int group = 0; group < GROUPS; group++)
+        sum += sums[group * GROUP_PITCH];
+    return sum;
+}
 
 DEVICE void write_tile(const nfi_small_gemm_params &params, const f32 *sums, int first_row, int first_column) {
     const int column = first_column + threadIdx.x % TILE;
@@ -97,13 +111,9 @@ DEVICE void write_tile(const nfi_small_gemm_params &params, const f32 *sums, int
 #pragma unroll
     for (int pass = 0; pass < TILE * TILE / THREADS; pass++) {
         const int at = pass * THREADS + threadIdx.x, row = first_row + at / TILE;
-        f32 sum = 0;
-#pragma unroll
-        for (int group = 0; group < GROUPS; group++)
-            sum += sums[group * GROUP_PITCH + at];
         f32 *out = params.out + row * params.out_leading + column;
         if (row < params.a.lines)
-            *out = sum + bias + (params.accumulate ? *out : 0);
+            *out = sum_over_groups(sums + at) + bias + (params.accumulate ? *out : 0);
     }
 }
 
@@ -119,7 +129,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) small_gemm(const nfi_sm
     PanelB b;
     a.fetch(params.a, params.depth, first_row, 0);
     b.fetch(params.b, params.depth, first_column, 0);
-    f32 sums[QUAD][QUAD] = {};
+    f32 sums[QUAD][QUAD] = {}, row_sums[QUAD] = {};
     for (int first = 0; first < params.depth; first += CHUNK) {
         a.stage(shared);
         b.stage(shared + PanelA::FLOATS);
@@ -135,15 +145,24 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) small_gemm(const nfi_sm
             PanelA::read(shared, down, step, a_values);
             PanelB::read(shared + PanelA::FLOATS, across, step, b_values);
             add_products(sums, a_values, b_values);
+#pragma unroll
+            for (int i = 0; i < QUAD * ROW_SUMS; i++)
+                row_sums[i] += sum_of<QUAD>(a_values[i]);
         }
         __syncthreads();
     }
 
+    f32 *of_group = shared + group * GROUP_PITCH;
 #pragma unroll
-    for (int i = 0; i < QUAD; i++)
+    for (int i = 0; i < QUAD; i++) {
 #pragma unroll
         for (int j = 0; j < QUAD; j++)
-            shared[group * GROUP_PITCH + PanelA::line_of(down, i) * TILE + PanelB::line_of(across, j)] = sums[i][j];
+            of_group[PanelA::line_of(down, i) * TILE + PanelB::line_of(across, j)] = sums[i][j];
+        if (ROW_SUMS && across == 0)
+            of_group[ROW_SUMS_AT + PanelA::line_of(down, i)] = row_sums[i];
+    }
     __syncthreads();
     write_tile(params, shared, first_row, first_column);
+    if (ROW_SUMS && first_column == 0 && threadIdx.x < TILE && first_row + threadIdx.x < params.a.lines)
+        params.row_sums[first_row + threadIdx.x] = sum_over_groups(shared + ROW_SUMS_AT + threadIdx.x);
 }

@@ -8,13 +8,13 @@ typedef struct {
     const float *data;
     long long leading;
     int lines;
-    int aligned; /* data and leading are multiples of 16 bytes */
+    int in_quads; /* each run of consecutive elements starts and ends on a multiple of 16 bytes */
 } nfi_small_gemm_factor;
 
 typedef struct {
     nfi_small_gemm_factor a, b;
     const float *bias; /* nullable */
-    float *out;
+    float *out, *row_sums;
     long long out_leading;
     int depth, accumulate;
 } nfi_small_gemm_params;

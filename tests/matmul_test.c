@@ -62,6 +62,8 @@ int main(int argc, char **argv) {
     add_case(&(op_case){.op = linear, .in = {{INPUT("x", 2, 5, 7)}, {INPUT("weight", 3, 7)}}}, "linear_no_bias");
     add_linear("", NFI_FLOATS, (case_input){INPUT("x", 2, 5, 7)}, 3);
     add_linear("_aligned", NFI_FLOATS, (case_input){INPUT("x", 9, 16)}, 24);
+    add_linear("_tiles", F32, (case_input){INPUT("x", 300, 36)}, 70);
+    add_linear("_wide_tiles", F32, (case_input){INPUT("x", 70, 700)}, 701);
     add_linear("_vector", BF16 | F64, (case_input){INPUT("x", 7)}, 3);
     add_linear("_one_row", F32, (case_input){INPUT("x", 1, 67)}, 603);
     add_linear("_one_output", BF16 | F32, (case_input){INPUT("x", 9, 7)}, 1);

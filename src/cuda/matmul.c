@@ -8,6 +8,7 @@
 #include "cuda/layout.h"
 #include "cuda/matvec.h"
 #include "cuda/product_hopper.h"
+#include "cuda/small_gemm.h"
 
 #include <stdlib.h>
 
@@ -284,7 +285,7 @@ nf_status nfi_cuda_weight_gradient(const nfi_call *call) {
                      .accumulate = call->in[2] != NULL};
     const bool fits = gemm.k > 0 && gemm.k <= MOST_DEPTH && gemm.n > 0 && nfi_max(gemm.m, gemm.n) <= MOST_SIDE;
     bool ran = false;
-    if (fits && dbias && x->dtype != NF_F64 && getenv("NF_TRY_BGRAD"))
+    if (fits && dbias && (nfi_cuda_gemm_is_small(call, &gemm) || (x->dtype != NF_F64 && getenv("NF_TRY_BGRAD"))))
         NFI_TRY(nfi_cuda_gemm(call, &gemm, &ran));
     if (ran)
         return NF_OK;

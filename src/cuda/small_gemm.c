@@ -22,7 +22,7 @@ static int64_t work_of(const nfi_call *call, const nfi_gemm *gemm, int tile) {
 /* A larger tile reads less, so it wins unless it leaves multiprocessors idle. */
 static int choose_tile(const nfi_call *call, const nfi_gemm *gemm) {
     int tile = LEAST_TILE;
-    while (tile < MOST_TILE && work_of(call, gemm, 2 * tile) <= work_of(call, gemm, tile))
+    while (tile < (getenv("NF_TRY_32") ? 32 : MOST_TILE) && work_of(call, gemm, 2 * tile) <= work_of(call, gemm, tile))
         tile *= 2;
     return tile;
 }
@@ -31,31 +31,37 @@ bool nfi_cuda_gemm_is_small(const nfi_call *call, const nfi_gemm *gemm) {
     if (getenv("NF_TRY_NO_SMALL"))
         return false;
     return gemm->dtype == NF_F32 && gemm->out_dtype == NF_F32 && !call->tf32 && gemm->batch == 1 && !gemm->gelu &&
-           !gemm->row_sums && gemm->k <= MOST_DEPTH && (gemm->m + gemm->n) * gemm->k <= MOST_ELEMENTS &&
+           gemm->k <= MOST_DEPTH && (gemm->m + gemm->n) * gemm->k <= MOST_ELEMENTS &&
            gemm->m * gemm->n <= MOST_ELEMENTS && work_of(call, gemm, choose_tile(call, gemm)) <= MOST_WORK;
 }
 
-static nfi_small_gemm_factor factor_of(const nfi_gemm_matrix *x, int64_t lines) {
-    const bool aligned = ((uintptr_t)x->data | (uintptr_t)x->leading * sizeof(float)) % NFI_VECTOR_BYTES == 0;
-    return (nfi_small_gemm_factor){.data = x->data, .leading = x->leading, .lines = (int)lines, .aligned = aligned};
+static nfi_small_gemm_factor factor_of(const nfi_gemm_matrix *x, int64_t lines, int64_t depth, bool deep) {
+    const uintptr_t strides = (uintptr_t)(x->leading | (deep ? depth : lines)) * sizeof(float);
+    return (nfi_small_gemm_factor){.data = x->data,
+                                   .leading = x->leading,
+                                   .lines = (int)lines,
+                                   .in_quads = ((uintptr_t)x->data | strides) % NFI_VECTOR_BYTES == 0};
 }
 
 nf_status nfi_cuda_small_gemm(const nfi_call *call, const nfi_gemm *gemm) {
-    const nfi_small_gemm_params params = {.a = factor_of(&gemm->a, gemm->m),
-                                          .b = factor_of(&gemm->b, gemm->n),
+    const bool a_deep = !gemm->a.transposed, b_deep = gemm->b.transposed;
+    const nfi_small_gemm_params params = {.a = factor_of(&gemm->a, gemm->m, gemm->k, a_deep),
+                                          .b = factor_of(&gemm->b, gemm->n, gemm->k, b_deep),
                                           .bias = gemm->bias,
                                           .out = gemm->out.data,
+                                          .row_sums = gemm->row_sums,
                                           .out_leading = gemm->out.leading,
                                           .depth = (int)gemm->k,
                                           .accumulate = gemm->accumulate};
     const int tile = choose_tile(call, gemm);
     nfi_cuda_kernel kernel = {.file = "small_gemm.cu", .entry = "small_gemm"};
     nfi_cuda_define(&kernel, "TILE", tile);
-    nfi_cuda_define(&kernel, "A_DEEP", !gemm->a.transposed);
-    nfi_cuda_define(&kernel, "B_DEEP", gemm->b.transposed);
+    nfi_cuda_define(&kernel, "A_DEEP", a_deep);
+    nfi_cuda_define(&kernel, "B_DEEP", b_deep);
+    nfi_cuda_define(&kernel, "ROW_SUMS", gemm->row_sums != NULL);
     const nfi_cuda_grid grid = {.blocks = count_tiles(gemm, tile),
                                 .threads = NFI_SMALL_GEMM_THREADS,
-                                .starts_early = true,
+                                .starts_early = !getenv("NF_TRY_LATE"),
                                 .why = "the product is too small for cuBLASLt's tiles"};
     return nfi_cuda_launch(call, &kernel, grid, &params);
 }
