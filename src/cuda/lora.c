@@ -6,46 +6,46 @@
 
 enum { X, Y, ADAPTERS, POOL, TABLE };
 enum {
-    SHRINK_RANKS = 4,
     EXPAND_RANKS = 16,
     PARALLEL_RANKS = 32, /* a higher rank takes more turns of the same blocks, so that low ones leave few idle */
     TILE_ROWS = 4,
+    MOST_TURNS = 32,
 };
-
-static int knob(const char *name, int value) {
-    return getenv(name) ? atoi(getenv(name)) : value;
-}
 
 /* Rows share a block where they are sure to share an adapter, or are more than a batch of single tokens is likely to
  * have, and so are probably prompts. */
 static int rows_per_tile(const nfi_lora_params *p) {
-    return p->rows > (p->adapter_step ? 128 : 16) ? knob("NF_TRY_ROWS", TILE_ROWS) : 1;
+    return p->rows > (p->adapter_step ? 128 : 16) ? TILE_ROWS : 1;
 }
 
-static nf_status launch(const nfi_call *call, const char *entry, int vec, int ranks, const nfi_lora_params *p) {
+static nf_status launch(const nfi_call *call, const char *entry, int vec, int ranks, nfi_lora_params *p) {
     const int rows = rows_per_tile(p);
+    const int64_t tiles = nfi_ceil_div(p->rows, rows);
+    const int64_t enough_blocks = (int64_t)(getenv("NF_TRY_BLOCKS") ? atoi(getenv("NF_TRY_BLOCKS")) : 6) *
+                                  nfi_cuda_card_of(call)->multiprocessors;
+    p->turns = rows == 1 ? 1 : (int)nfi_min(nfi_ceil_div(tiles * p->blocks_per_tile, enough_blocks), MOST_TURNS);
     nfi_cuda_kernel kernel = {.file = "lora.cu", .entry = entry};
     nfi_cuda_define_type(&kernel, "DTYPE", call->in[X]->dtype);
     nfi_cuda_define_type(&kernel, "INDEX", call->in[ADAPTERS]->dtype);
     nfi_cuda_define(&kernel, "VEC", vec);
     nfi_cuda_define(&kernel, "ROWS", rows);
     nfi_cuda_define(&kernel, "RANKS", ranks);
-    const nfi_cuda_grid grid = {.blocks = nfi_ceil_div(p->rows, rows) * p->blocks_per_tile,
+    const nfi_cuda_grid grid = {.blocks = nfi_ceil_div(tiles, p->turns) * p->blocks_per_tile,
                                 .threads = NFI_LORA_THREADS,
-                                .starts_early = knob("NF_TRY_EARLY", 1)};
+                                .starts_early = true};
     return nfi_cuda_launch(call, &kernel, grid, p);
 }
 
 static nf_status shrink(const nfi_call *call, nfi_lora_params p) {
     const int vec = nfi_aligned_vector(nfi_full_vector(&call->in[X], 1), p.in, &call->in[X], 1);
-    const int ranks = knob("NF_TRY_RANKS", SHRINK_RANKS);
+    const int ranks = rows_per_tile(&p) == 1 ? 2 : 4; /* single rows are few, and need more blocks to fill the card */
     p.blocks_per_tile = p.parts.parts * (int)nfi_ceil_div(nfi_min(p.parts.max_rank, PARALLEL_RANKS), ranks);
     return launch(call, "lora_shrink", vec, ranks, &p);
 }
 
 static nf_status expand(const nfi_call *call, nfi_lora_params p) {
     const nfi_view *const operands[] = {call->in[Y], call->out[0]};
-    int vec = knob("NF_TRY_VEC", nfi_full_vector(operands, 2));
+    int vec = nfi_full_vector(operands, 2);
     for (int i = 0; i < p.parts.parts; i++)
         vec = nfi_aligned_vector(vec, p.parts.widths[i], operands, 2);
     for (int i = 0; i < p.parts.parts; i++)
@@ -77,7 +77,6 @@ static nf_status shrink_and_expand(const nfi_call *call, nfi_scratch *scratch) {
         .out_width = (int)nfi_view_width(call->out[0]),
         .a_lines = nfi_lora_lines_of(in * nfi_element_bytes(x), pool->dims[1]),
         .parts = *parts,
-        .hints = knob("NF_TRY_HINTS", 0),
     };
     if (!params.shrunk)
         return call->error->status;
