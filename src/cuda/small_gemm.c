@@ -7,22 +7,25 @@
 
 enum { LEAST_TILE = 16, MOST_TILE = 64 };
 
-/* Beyond these, larger tiles or a depth shared among blocks do better. The work is one multiprocessor's, in
- * multiply-adds. */
-enum { MOST_WORK = 1 << 20, MOST_DEPTH = 2048, MOST_ELEMENTS = 1 << 20 };
+/* Costs are one multiprocessor's time, in multiply-adds: that of reading an element, and of starting and ending a tile.
+ */
+enum { READ_COST = 16, TILE_COST = 1 << 16 };
+
+/* Beyond these, larger tiles or a depth shared among blocks do better. */
+enum { MOST_COST = 1 << 21, MOST_DEPTH = 2048, MOST_ELEMENTS = 1 << 20 };
 
 static int64_t count_tiles(const nfi_gemm *gemm, int tile) {
     return nfi_ceil_div(gemm->m, tile) * nfi_ceil_div(gemm->n, tile);
 }
 
-static int64_t work_of(const nfi_call *call, const nfi_gemm *gemm, int tile) {
-    return nfi_ceil_div(count_tiles(gemm, tile), nfi_cuda_card_of(call)->multiprocessors) * tile * tile * gemm->k;
+static int64_t cost_of(const nfi_call *call, const nfi_gemm *gemm, int tile) {
+    const int64_t rounds = nfi_ceil_div(count_tiles(gemm, tile), nfi_cuda_card_of(call)->multiprocessors);
+    return rounds * ((tile + 2 * READ_COST) * gemm->k * tile + TILE_COST);
 }
 
-/* A larger tile reads less, so it wins unless it leaves multiprocessors idle. */
 static int choose_tile(const nfi_call *call, const nfi_gemm *gemm) {
     int tile = LEAST_TILE;
-    while (tile < (getenv("NF_TRY_32") ? 32 : MOST_TILE) && work_of(call, gemm, 2 * tile) <= work_of(call, gemm, tile))
+    while (tile < (getenv("NF_TRY_32") ? 32 : MOST_TILE) && cost_of(call, gemm, 2 * tile) <= cost_of(call, gemm, tile))
         tile *= 2;
     return tile;
 }
@@ -32,7 +35,8 @@ bool nfi_cuda_gemm_is_small(const nfi_call *call, const nfi_gemm *gemm) {
         return false;
     return gemm->dtype == NF_F32 && gemm->out_dtype == NF_F32 && !call->tf32 && gemm->batch == 1 && !gemm->gelu &&
            gemm->k <= MOST_DEPTH && (gemm->m + gemm->n) * gemm->k <= MOST_ELEMENTS &&
-           gemm->m * gemm->n <= MOST_ELEMENTS && work_of(call, gemm, choose_tile(call, gemm)) <= MOST_WORK;
+           gemm->m * gemm->n <= MOST_ELEMENTS &&
+           cost_of(call, gemm, choose_tile(call, gemm)) <= (getenv("NF_TRY_HALF") ? MOST_COST / 2 : MOST_COST);
 }
 
 static nfi_small_gemm_factor factor_of(const nfi_gemm_matrix *x, int64_t lines, int64_t depth, bool deep) {
