@@ -6,44 +6,68 @@
 constexpr int THREADS = NFI_CHANNEL_FINISH_THREADS;
 
 #ifdef ENTRY_channel_statistics
-DEVICE T running_value(const Params &params, int which) {
-    return load_value<RUNNING, T>(params.running[which], blockIdx.x * params.running_strides[which]);
+DEVICE i64 running_offset(const Params &params, int which) {
+    return blockIdx.x * params.running_strides[which];
 }
 
-DEVICE void move_running(const Params &params, int which, T target) {
-    const T moved = (T)(1 - params.momentum) * running_value(params, which) + (T)params.momentum * target;
-    store_value<RUNNING>(params.running[which], blockIdx.x * params.running_strides[which], moved);
+DEVICE void move_running(const Params &params, int which, T from, T target) {
+    const T moved = (T)(1 - params.momentum) * from + (T)params.momentum * target;
+    store_value<RUNNING>(params.running[which], running_offset(params, which), moved);
 }
 
-// A block for each group of each set.
+struct Parameters {
+    T weight, bias;
+
+    __device__ Parameters(const Params &params, i64 column) {
+        const i64 channel = column % params.channels;
+        weight = is_present<WEIGHT> ? load_value<WEIGHT, T>(params.weight, channel) : 1;
+        bias = load_value<BIAS, T>(params.bias, channel);
+    }
+};
+
+DEVICE Moments total_moments(const Params &params, i64 first_column) {
+    constexpr int BATCH = 4;
+    const Moments *partials = static_cast<const Moments *>(params.partials) + first_column * params.parts;
+    const i64 count = params.group * params.parts;
+    Moments total = {};
+    for (i64 first = threadIdx.x; first < count; first += BATCH * THREADS) {
+        Moments parts[BATCH];
+#pragma unroll
+        for (int i = 0; i < BATCH; i++)
+            parts[i] = first + i * THREADS < count ? partials[first + i * THREADS] : Moments{};
+#pragma unroll
+        for (int i = 0; i < BATCH && first + i * THREADS < count; i++)
+            total = MergeMoments{}(total, parts[i]);
+    }
+    return block_reduce<THREADS>(total, MergeMoments{});
+}
+
+// A block for each group of each set. Its time is that of its trips to memory, so all that it can is loaded at the
+// start.
 extern "C" __global__ void __launch_bounds__(THREADS) channel_statistics(const Params params) {
     follow_previous_kernel();
     const i64 first = blockIdx.x * params.group;
-    T mean, variance;
-    if (params.eval) {
-        mean = running_value(params, 0);
-        variance = running_value(params, 1);
-    } else {
-        Moments total = {};
-        for (i64 i = threadIdx.x; i < params.group * params.parts; i += THREADS)
-            total = MergeMoments{}(total, static_cast<const Moments *>(params.partials)[first * params.parts + i]);
-        total = block_reduce<THREADS>(total, MergeMoments{});
+    const Parameters of_first(params, first);
+    const bool moves = is_present<RUNNING> && threadIdx.x == 0 && !fault_pending(params.fault);
+    T mean = load_value<RUNNING, T>(params.running[0], running_offset(params, 0));
+    T variance = load_value<RUNNING, T>(params.running[1], running_offset(params, 1));
+    if (!params.eval) {
+        const Moments total = total_moments(params, first);
         const T count = (T)(params.rows * params.inner * params.group), squares = total.squares < 0 ? 0 : total.squares;
+        if (moves) {
+            move_running(params, 0, mean, total.mean);
+            move_running(params, 1, variance, squares / (count - 1));
+        }
         mean = total.mean;
         variance = squares / count;
-        if (is_present<RUNNING> && threadIdx.x == 0 && !fault_pending(params.fault)) {
-            move_running(params, 0, mean);
-            move_running(params, 1, squares / (count - 1));
-        }
     }
     const T inverse_sigma = 1 / sqrt(variance + (T)params.eps);
     for (i64 column = first + threadIdx.x; column < first + params.group; column += THREADS) {
-        const i64 channel = column % params.channels;
-        const T weight = is_present<WEIGHT> ? load_value<WEIGHT, T>(params.weight, channel) : 1;
+        const Parameters own = column == first ? of_first : Parameters(params, column);
         table_row(params, params.stats, NFI_CHANNEL_MEAN)[column] = mean;
         table_row(params, params.stats, NFI_CHANNEL_INVERSE_SIGMA)[column] = inverse_sigma;
-        table_row(params, params.stats, NFI_CHANNEL_SCALE)[column] = weight * inverse_sigma;
-        table_row(params, params.stats, NFI_CHANNEL_SHIFT)[column] = load_value<BIAS, T>(params.bias, channel);
+        table_row(params, params.stats, NFI_CHANNEL_SCALE)[column] = own.weight * inverse_sigma;
+        table_row(params, params.stats, NFI_CHANNEL_SHIFT)[column] = own.bias;
     }
 }
 #endif

@@ -55,7 +55,12 @@ template <int ORDER> struct Arriving {
         else if constexpr (WHOLE)
             return {{words[0], words[1]}};
         else
-            return {{words[0] | words[1] << 16, words[CELL - 2] | words[CELL - 1] << 16}};
+            return {{pair(0), pair(CELL - 2)}};
+    }
+
+    // The compiler would otherwise pack the halves where they are loaded, and wait for them there.
+    __device__ __forceinline__ u32 pair(int first) const {
+        return __byte_perm(opaque(words[first]), words[first + 1], 0x5410);
     }
 };
 
@@ -93,12 +98,12 @@ template <int ROWS, int COLUMNS, int CELLS, int ORDER, int THREADS> struct Patch
 
     // In a loop over tiles, the compiler would otherwise keep every round's place in registers.
     DEVICE u32 own_thread() {
-        return (u32)opaque(threadIdx.x) % 1024;
+        return (u32)opaque(threadIdx.x) % THREADS;
     }
 
-    template <int COUNT>
-    DEVICE void fetch(Arriving<ORDER> (&arriving)[COUNT], int first_round, const Images &from, Corner at,
-                      int channels) {
+    // Calls take(i, share, first, present) with the cell of each round: where it starts, and how many channels it has.
+    template <int COUNT, class Take>
+    DEVICE void for_each_source(int first_round, const Images &from, Corner at, int channels, Take take) {
         const Element *image = static_cast<const Element *>(from.data) + at.image * from.stride;
         const int channel_stride = ORDER == NFI_THIN_PLANAR ? from.channel_stride : 1;
         const u32 thread = own_thread();
@@ -109,8 +114,25 @@ template <int ROWS, int COLUMNS, int CELLS, int ORDER, int THREADS> struct Patch
             const u32 channel = at.channel + (CELLS == 1 ? 0 : share.cell * CELL);
             const bool inside = share.exists && row < (u32)from.rows && column < (u32)from.columns;
             const int offset = row * from.row_stride + column * from.column_stride + channel * channel_stride;
-            arriving[i].fetch(image + offset, channel_stride, inside ? channels - (int)channel : 0);
+            take(i, share, image + offset, inside ? channels - (int)channel : 0);
         }
+    }
+
+    // For cells that lie in memory as they are needed, and so can pass the registers by.
+    __device__ __forceinline__ void request(const Images &from, Corner at) {
+        for_each_source<ROUNDS>(0, from, at, from.channels, [&](int, Share share, const Element *first, int present) {
+            if (share.exists)
+                copy_pair_async(shared_address(&cells[share.pixel * PITCH + share.cell]), first, present > 0);
+        });
+        commit_copies();
+    }
+
+    template <int COUNT>
+    DEVICE void fetch(Arriving<ORDER> (&arriving)[COUNT], int first_round, const Images &from, Corner at,
+                      int channels) {
+        for_each_source<COUNT>(first_round, from, at, channels, [&](int i, Share, const Element *first, int present) {
+            arriving[i].fetch(first, from.channel_stride, present);
+        });
     }
 
     template <int COUNT>

@@ -22,9 +22,12 @@ using X = PatchOfX<THREADS>;
 using Y = Patch<TILE_ROWS, TILE_COLUMNS, Y_CELLS, Y_ORDER, THREADS>;
 using Sums = f32[Y_OCTETS][CELL / 2][CELL][4];
 
+// dy is most of what is read. If it needs no rearranging, it goes straight to one of two buffers.
+constexpr bool DIRECT = is_half<Element> && Y_ORDER == NFI_THIN_IN_CELLS;
+
 struct Shared {
     X x;
-    Y dy;
+    Y dy[DIRECT ? 2 : 1];
 };
 
 // A lane has read the same cell at CELL positions. This gives it a cell of positions for each channel.
@@ -49,11 +52,13 @@ DEVICE void transpose(Cell (&cells)[CELL]) {
 
 // A step takes 4 CELL positions, and a lane every fourth. Past y's edge dy is zeros, but x must be too, or an infinity
 // would reach taps that it is not under.
-DEVICE void add_tile(const Params &p, const Shared &shared, Corner at, int window_cell, Sums &sums) {
+DEVICE void add_tile(const Params &p, const Shared &shared, int buffer, Corner at, int window_cell, Sums &sums) {
     const int own = threadIdx.x % 4, y_cell = threadIdx.x % WARP / 4;
     const Cell *x = shared.x.cells + place_in_window<X>(window_cell < DEPTH ? window_cell : 0) + window_start<X>(own);
     const u32 ones = is_half<Element> ? pack2<Element>(1, 1) : __float_as_uint(1);
-#pragma unroll
+    // Unrolled further, it takes the registers in which the next tile is to arrive.
+    constexpr int UNROLL = is_half<Element> ? 2 : POSITIONS / (4 * CELL);
+#pragma unroll UNROLL
     for (int first = 0; first < POSITIONS; first += 4 * CELL) {
         Cell b[CELL];
 #pragma unroll
@@ -70,7 +75,8 @@ DEVICE void add_tile(const Params &p, const Shared &shared, Corner at, int windo
             Cell dy[CELL];
 #pragma unroll
             for (int i = 0; i < CELL; i++)
-                dy[i] = shared.dy.cells[(first + 4 * i + own) * Y::PITCH + min(8 * octet + y_cell, Y_CELLS - 1)];
+                dy[i] =
+                    shared.dy[buffer].cells[(first + 4 * i + own) * Y::PITCH + min(8 * octet + y_cell, Y_CELLS - 1)];
             transpose(dy);
 #pragma unroll
             for (int m = 0; m < CELL / 2; m++) {
@@ -107,24 +113,29 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCK_WARPS > 4 ? 2 : 3) c
     const int first_cell = (blockIdx.x % SLICES * BLOCK_WARPS + threadIdx.x / WARP) * 8;
     Arriving<X_ORDER> x[X::ROUNDS];
     Arriving<Y_ORDER> dy[Y::ROUNDS];
-    const auto fetch_tile = [&](u32 tile) {
-        const Corner at = corner_in_y(p, tile);
-        Y::fetch(dy, 0, p.y, {at.image, at.row, at.column, first_channel}, p.y.channels);
+    const auto fetch_tile = [&](u32 tile, int buffer) {
+        Corner at = corner_in_y(p, tile);
+        at.channel = first_channel;
+        if constexpr (DIRECT)
+            shared.dy[buffer].request(p.y, at);
+        else
+            Y::fetch(dy, 0, p.y, at, p.y.channels);
         X::fetch(x, 0, p.x, corner_in_x(p, at), CHANNELS);
     };
     Sums sums = {};
     follow_previous_kernel();
     // From the last tile down, since the kernel that wrote dy has left its end in L2.
-    fetch_tile(p.all_tiles - 1 - part);
-    for (int tile = p.all_tiles - 1 - part; tile >= 0; tile -= p.parts) {
+    fetch_tile(p.all_tiles - 1 - part, 0);
+    for (int tile = p.all_tiles - 1 - part, buffer = 0; tile >= 0; tile -= p.parts, buffer ^= DIRECT) {
         __syncthreads();
-        shared.dy.put(dy, 0);
+        if constexpr (!DIRECT)
+            shared.dy[0].put(dy, 0);
         shared.x.put(x, 0);
-        __syncthreads();
+        await_copies();
         if (tile >= p.parts)
-            fetch_tile(tile - p.parts);
+            fetch_tile(tile - p.parts, buffer ^ DIRECT);
         if (first_cell < ROW_CELLS)
-            add_tile(p, shared, corner_in_y(p, tile), first_cell + threadIdx.x % WARP / 4, sums);
+            add_tile(p, shared, buffer, corner_in_y(p, tile), first_cell + threadIdx.x % WARP / 4, sums);
     }
     if (first_cell < ROW_CELLS)
         leave_partials(p, part, first_channel, first_cell, sums);

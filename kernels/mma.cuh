@@ -27,6 +27,11 @@ DEVICE void copy_word_async(u32 target, const void *source, bool inside) {
                  : "memory");
 }
 
+DEVICE void copy_pair_async(u32 target, const void *source, bool inside) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 8, %2;" ::"r"(target), "l"(source), "r"(inside ? 8 : 0)
+                 : "memory");
+}
+
 // Makes a group of the copies that this thread has started since the last group.
 DEVICE void commit_copies() {
     asm volatile("cp.async.commit_group;" ::: "memory");

@@ -23,6 +23,13 @@ template <int AXIS> struct Axis {
         return ADAPTIVE ? ((window + 1) * length + windows - 1) / windows - origin(window) : SIZE;
     }
 
+    // Of the window's taps that lie inside x, if there are any.
+    __device__ INDEX nearest_inside(INDEX window, INDEX tap) const {
+        const INDEX start = origin(window), first = start < 0 ? (DILATION - 1 - start) / DILATION : 0;
+        const INDEX last = (length - 1 - start) / DILATION;
+        return ADAPTIVE ? tap : tap < first ? first : tap > last ? last : tap;
+    }
+
     // What an average divides by.
     __device__ INDEX counted(INDEX window, bool exclude_padding) const {
         const INDEX margin = exclude_padding ? 0 : PADDING, start = origin(window), end = start + taps(window);
@@ -88,44 +95,82 @@ struct Pixel {
 };
 
 #ifdef ENTRY_pool_forward
-template <class Transform> DEVICE void pool_window(const Params &params, Site site, Transform transform) {
+DEVICE void average(const Params &params, Site site) {
     const Axis<0> down(params);
     const Axis<1> across(params);
-    T result[VEC], chosen[VEC] = {};
-    Code winners[VEC];
-#pragma unroll
-    for (int i = 0; i < VEC; i++) {
-        result[i] = MAXIMUM ? -infinity<T>() : 0;
-        winners[i] = -1;
-    }
-    bool is_first = true;
+    T sums[VEC] = {};
     for_each_place(down.taps(site.row), across.taps(site.column), [&](INDEX r, INDEX s) {
-        const INDEX row = down.origin(site.row) + r * DILATION_H, column = across.origin(site.column) + s * DILATION_W;
-        const Pixel pixel(params, params.x_size, site, row, column);
+        const Pixel pixel(params, params.x_size, site, down.origin(site.row) + r, across.origin(site.column) + s);
         T x[VEC];
         load_values<DTYPE>(params.x, pixel.offset, x);
 #pragma unroll
-        for (int i = 0; i < VEC; i++) {
-            const T value = transform(x[i], i);
-            const bool wins = pixel.inside & (is_first | (value > result[i]) | (value != value));
-            winners[i] = wins ? code_of(params, row, column, r, s) : winners[i];
-            chosen[i] = wins ? x[i] : chosen[i];
-            result[i] = MAXIMUM ? (wins ? value : result[i]) : result[i] + (pixel.inside ? value : 0);
-        }
-        is_first &= !pixel.inside;
+        for (int i = 0; i < VEC; i++)
+            sums[i] += pixel.inside ? x[i] : 0;
     });
 #pragma unroll
-    for (int i = 0; i < VEC; i++) {
-        if (!MAXIMUM)
-            result[i] /= divisor_of(params, site.row, site.column);
-        if (RELU && result[i] <= 0) {
-            result[i] = 0;
-            winners[i] = -1;
-        }
+    for (int i = 0; i < VEC; i++)
+        sums[i] /= divisor_of(params, site.row, site.column);
+    store_values<DTYPE>(params.y, global_thread() * VEC, sums);
+}
+
+// The greatest x * factor in a window, its tap, and the window's first x. Comparing is most of the work, so a tap in
+// the padding is not masked: the nearest one inside stands in for it, which changes no outcome.
+struct Maximum {
+    T value[VEC], first[VEC];
+    Code winner[VEC];
+
+    __device__ __forceinline__ Maximum(const Params &params, Site site, const T (&factor)[VEC]) {
+        const Axis<0> down(params);
+        const Axis<1> across(params);
+        bool misses = false; // as a dilated window may
+        for_each_place(down.taps(site.row), across.taps(site.column), [&](INDEX given_r, INDEX given_s) {
+            const INDEX r = down.nearest_inside(site.row, given_r), s = across.nearest_inside(site.column, given_s);
+            const INDEX row = down.origin(site.row) + r * DILATION_H;
+            const INDEX column = across.origin(site.column) + s * DILATION_W;
+            misses = DILATION_H * DILATION_W > 1 && !Pixel(params, params.x_size, site, row, column).inside;
+            const Site from = {site.plane, misses ? 0 : row, misses ? 0 : column, site.lane};
+            T x[VEC];
+            load_values<DTYPE>(params.x, offset_in(params, params.x_size, from), x);
+            const bool is_first = given_r == 0 && given_s == 0;
+#pragma unroll
+            for (int i = 0; i < VEC; i++) {
+                const T key = NORMALISED ? x[i] * factor[i] : x[i];
+                const bool wins = is_first || (key > value[i]) | (key != key);
+                first[i] = is_first ? x[i] : first[i];
+                winner[i] = wins ? code_of(params, row, column, r, s) : winner[i];
+                value[i] = wins ? key : value[i];
+            }
+        });
+#pragma unroll
+        for (int i = 0; i < VEC && misses; i++)
+            value[i] = -infinity<T>(), winner[i] = -1;
     }
-    store_values<DTYPE>(params.y, global_thread() * VEC, result);
-    store_values<WINNER>(params.winners, global_thread() * VEC, winners);
-    if (NORMALISED && is_present<WINNER>)
+
+    __device__ __forceinline__ void store(const Params &params) {
+#pragma unroll
+        for (int i = 0; i < VEC; i++)
+            if (RELU && value[i] <= 0)
+                value[i] = 0, winner[i] = -1;
+        store_values<DTYPE>(params.y, global_thread() * VEC, value);
+        store_values<WINNER>(params.winners, global_thread() * VEC, winner);
+    }
+};
+
+// A norm keeps the order of a channel's values, reverses it, or makes them all equal. So only the winner is normalised.
+DEVICE void normalised_maximum(const Params &params, Site site) {
+    const Affine<T, VEC> affine(params.norm.stats, params.lanes, site.lane);
+    T signs[VEC], chosen[VEC];
+#pragma unroll
+    for (int i = 0; i < VEC; i++)
+        signs[i] = affine.scale[i] == 0 ? 0 : affine.scale[i] < 0 ? -1 : 1;
+    Maximum maximum(params, site, signs);
+#pragma unroll
+    for (int i = 0; i < VEC; i++) {
+        chosen[i] = signs[i] == 0 && maximum.value[i] == 0 ? maximum.first[i] : maximum.value[i] * signs[i];
+        maximum.value[i] = affine(chosen[i], i);
+    }
+    maximum.store(params);
+    if (is_present<WINNER>)
         store_values<DTYPE>(params.norm.chosen, global_thread() * VEC, chosen);
 }
 
@@ -135,9 +180,11 @@ extern "C" __global__ void __launch_bounds__(NFI_WINDOW_THREADS, 3) pool_forward
     if (global_thread() >= params.items)
         return;
     if constexpr (NORMALISED)
-        pool_window(params, site, Affine<T, VEC>(params.norm.stats, params.lanes, site.lane));
+        normalised_maximum(params, site);
+    else if constexpr (MAXIMUM)
+        Maximum(params, site, {}).store(params);
     else
-        pool_window(params, site, [](T x, int) { return x; });
+        average(params, site);
 }
 #endif
 

@@ -25,11 +25,18 @@ static nf_tensor *one_by_one(nf_ctx *c, const nf_module *chain, const char *laye
     return x;
 }
 
+static void set_norm(nf_ctx *c, const nf_module *chain, nf_tensor *weight) {
+    nf_assign(c, nf_detach(c, nf_module_get(c, chain, "0.weight")), weight);
+    nf_assign(c, nf_detach(c, nf_module_get(c, chain, "0.bias")), nf_full(c, NF_F32, NF_DIMS(CHANNELS), 0.125));
+}
+
 static void check_chain(nf_ctx *c, const char *layers, bool channels_last) {
     nf_module *chains[] = {chain_new(c, layers), chain_new(c, layers)};
     nf_tensor *values = nf_normal(c, NF_F32, NF_DIMS(3, CHANNELS, 9, CHANNELS), -0.5, 1), *x[2], *y[2];
     for (int i = 0; i < 2; i++) {
         x[i] = nf_param(c, values);
+        if (layers[0] == 'n') /* which keeps the order of a channel's values, reverses it, or makes them all tie */
+            set_norm(c, chains[i], vector_of(c, NF_F32, VALUES(1, -0.5, 0, 0.25)));
         nf_tensor *image = channels_last ? nf_permute(c, x[i], NF_DIMS(0, 3, 1, 2)) : x[i];
         y[i] = i ? one_by_one(c, chains[i], layers, image) : nf_forward(c, chains[i], image);
         nf_backward(c, nf_sum(c, nf_exp(c, y[i]), NF_ALL_AXES, 0), NULL, 0);
@@ -39,6 +46,9 @@ static void check_chain(nf_ctx *c, const char *layers, bool channels_last) {
     const char *const buffers[] = {"0.running_mean", "0.running_var", "0.num_batches_tracked"};
     for (int i = 0; i < NFI_COUNT(buffers) && layers[0] == 'n'; i++)
         assert_same(c, nf_module_get(c, chains[0], buffers[i]), c, nf_module_get(c, chains[1], buffers[i]), 1e-6);
+    if (layers[0] == 'n')
+        assert_same(c, nf_grad(c, nf_module_get(c, chains[0], "0.weight")), c,
+                    nf_grad(c, nf_module_get(c, chains[1], "0.weight")), 1e-2);
     nf_module_free(chains[0]);
     nf_module_free(chains[1]);
 }

@@ -30,6 +30,16 @@ static void channels_stay_last(void **state) {
     assert_channels_last(c, nf_conv_transpose2d(c, x, ONES(4, 4, 2, 2), NULL, NULL));
 }
 
+/* Kernels pad windows and tiles with zeros, which must not meet it. */
+static void an_infinity_stays_in_its_windows(void **state) {
+    nf_ctx *c = *state;
+    nf_tensor *x = tensor_of(c, NF_F16, NF_DIMS(1, 1, 7), VALUES(INFINITY, 1, 1, 1, 1, 1, INFINITY));
+    nf_tensor *weight = nf_param(c, nf_full(c, NF_F16, NF_DIMS(1, 1, 3), 1)), *y = nf_conv1d(c, x, weight, NULL, NULL);
+    assert_values(c, y, INFINITY, 3, 3, 3, INFINITY);
+    nf_backward(c, y, nf_full(c, NF_F16, NF_DIMS(1, 1, 5), 1), 0);
+    assert_values(c, nf_grad(c, weight), INFINITY, 5, INFINITY);
+}
+
 static void the_last_nan_or_the_first_maximum_wins(void **state) {
     nf_ctx *c = *state;
     nf_tensor *x = nf_param(c, line_of(c, VALUES(NAN, 5, NAN, 2, 2, 1, -INFINITY, -INFINITY, -INFINITY))), *indices;
@@ -131,6 +141,7 @@ static void bad_pools_and_norms_are_refused(void **state) {
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         DEVICE_TEST(channels_stay_last),
+        DEVICE_TEST(an_infinity_stays_in_its_windows),
         DEVICE_TEST(the_last_nan_or_the_first_maximum_wins),
         DEVICE_TEST(a_window_of_padding_alone_has_no_winner),
         DEVICE_TEST(nothing_cancels_and_nan_passes_the_relu),

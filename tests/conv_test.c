@@ -31,6 +31,7 @@ static const conv_case table[] = {
     {"deep_tf32", {3, 20, 12, 12}, 50, {5, 5}, TF32, F32, {0}},
     {"digits_tf32", {3, 1, 28, 28}, 20, {5, 5}, TF32, F32, {0}},
     {"thin_tf32_last", {2, 6, 9, 7}, 12, {3, 2}, LAST | TF32, F32, {.padding = {3, 1}}},
+    {"thin_deep_last", {2, 30, 6, 6}, 72, {3, 5}, LAST, BF16, {.padding = {1, 2}}},
     {"thin_wide", {2, 5, 7, 19}, 75, {2, 3}, 0, F16, {.stride = {1, 3}, .padding = {0, 2}}},
     {"thin_line_last", {2, 12, 0, 70}, 3, {0, 4}, LAST, BF16, {.padding = {2}}},
     {"thin_transposed", {2, 3, 5, 6}, 5, {3, 3}, TRANSPOSE, BF16, {.padding = {1, 0}}},

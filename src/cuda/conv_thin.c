@@ -7,6 +7,7 @@
 
 enum { MOST_CHANNELS = 64, MOST_OUTPUTS = 128, MOST_WINDOW = 11, MOST_STRIDE = 4, MOST_LENGTH = 1 << 24 };
 enum { MOST_POSITIONS = 192, MOST_SHARED_BYTES = 64 << 10, MOST_ARRIVING_WORDS = 48, MOST_WARPS = 8 };
+enum { WEIGHT_BYTES = 32 << 10 /* of shared memory, beside the most for the rest */, FRAGMENT_BYTES = 16 };
 
 static const char reason[] = "the channels are few, and not in eights";
 
@@ -33,11 +34,21 @@ static int64_t pixels_under(const thin_plan *plan, const int tile[2]) {
            ((tile[1] - 1) * (int64_t)plan->stride[1] + plan->weight.dims[3]);
 }
 
+/* As DIRECT in conv_thin_gradient.cu. */
+static bool copies_y_directly(const thin_plan *plan) {
+    return nfi_is_half(plan->y.dtype) && order_of(&plan->y, plan->cell) == NFI_THIN_IN_CELLS;
+}
+
+static int64_t patch_bytes(int64_t pixels, int cells) {
+    return pixels * NFI_THIN_PITCH(cells) * NFI_THIN_CELL_BYTES;
+}
+
+/* Without the weight, and with room for any number of steps that it may be padded to. */
 static int shared_bytes_for(const thin_plan *plan, const int tile[2]) {
-    const int64_t x = pixels_under(plan, tile) * NFI_THIN_PITCH(plan->x_cells) * NFI_THIN_CELL_BYTES;
+    const int64_t x = patch_bytes(pixels_under(plan, tile), plan->x_cells);
     if (plan->for_weight)
-        return (int)x + tile[0] * tile[1] * NFI_THIN_PITCH(plan->y_cells) * NFI_THIN_CELL_BYTES;
-    return (int)(x + nfi_round_up(plan->depth, 4) * (int64_t)sizeof(int));
+        return (int)(x + patch_bytes((int64_t)tile[0] * tile[1], plan->y_cells) * (copies_y_directly(plan) ? 2 : 1));
+    return (int)(x + 2 * nfi_round_up(plan->depth, 4) * (int64_t)sizeof(int));
 }
 
 /* The registers in which a thread of the weight's gradient holds its share of these cells. */
@@ -50,9 +61,9 @@ static bool tile_fits(const thin_plan *plan, const int tile[2]) {
     const int64_t positions = (int64_t)tile[0] * tile[1];
     if (positions % 16 != 0 || positions > MOST_POSITIONS || shared_bytes_for(plan, tile) > MOST_SHARED_BYTES)
         return false;
-    return !plan->for_weight || words_for(plan, &plan->x, pixels_under(plan, tile) * plan->x_cells) +
-                                        words_for(plan, &plan->y, positions * plan->y_cells) <=
-                                    MOST_ARRIVING_WORDS;
+    const int64_t x_words = words_for(plan, &plan->x, pixels_under(plan, tile) * plan->x_cells);
+    const int64_t y_words = copies_y_directly(plan) ? 0 : words_for(plan, &plan->y, positions * plan->y_cells);
+    return !plan->for_weight || x_words + y_words <= MOST_ARRIVING_WORDS;
 }
 
 /* Of a few shapes, so that images of many sizes share kernels, the one that wastes least. The unit of cost is a
@@ -107,7 +118,7 @@ static bool suits(const nfi_call *call, const nfi_conv_operands *given) {
     bool suited = nfi_cuda_card_of(call)->tier >= NFI_TIER_MMA &&
                   (nfi_is_half(dtype) || (dtype == NF_F32 && call->tf32)) && window->groups == 1 &&
                   weight->dims[0] <= MOST_OUTPUTS && weight->dims[1] <= MOST_CHANNELS &&
-                  (weight->dims[0] | weight->dims[1]) % 8 != 0 && !getenv("NF_TRY_NO_THIN");
+                  (weight->dims[0] | weight->dims[1]) % 8 != 0;
     for (int i = 0; i < 2; i++)
         suited = suited && window->dilation[i] == 1 && window->size[i] <= MOST_WINDOW &&
                  window->padding[i] <= MOST_LENGTH &&
@@ -158,6 +169,7 @@ static nfi_cuda_kernel kernel_for(const thin_plan *plan, const char *file) {
     nfi_cuda_kernel kernel = {.file = file};
     nfi_cuda_define_type(&kernel, "ELEMENT", plan->x.dtype);
     nfi_cuda_define(&kernel, "CHANNELS", plan->x.dims[1]);
+    nfi_cuda_define(&kernel, "BIAS", plan->with_bias);
     nfi_cuda_define(&kernel, "X_ORDER", order_of(&plan->x, plan->cell));
     for (int i = 0; i < 2; i++) {
         nfi_cuda_define(&kernel, i ? "SIZE_W" : "SIZE_H", plan->weight.dims[2 + i]);
@@ -167,35 +179,45 @@ static nfi_cuda_kernel kernel_for(const thin_plan *plan, const char *file) {
     return kernel;
 }
 
+/* y is dense. */
+static void define_stores(nfi_cuda_kernel *kernel, const nfi_view *y, int64_t bands) {
+    const bool interleaved = y->strides[1] == 1;
+    nfi_cuda_define(kernel, "VEC",
+                    interleaved ? nfi_aligned_vector(nfi_full_vector(&y, 1), y->dims[1] | 2 * bands, &y, 1) : 1);
+    nfi_cuda_define(kernel, "IN_PAIRS", !interleaved && nfi_aligned_vector(2, y->dims[3], &y, 1) == 2);
+}
+
 static nf_status convolve(nfi_scratch *scratch, const thin_plan *plan, nfi_thin_params *params) {
     const nfi_call *call = scratch->call;
-    const nfi_view *y = &plan->y;
-    const int full = 2 * plan->cell;
-    const bool in_vectors = y->strides[1] == 1 && nfi_aligned_vector(full, y->dims[1], &y, 1) == full;
-    const int64_t run = in_vectors ? plan->cell : 1, all_octets = nfi_ceil_div(y->dims[1], 8);
     const int64_t position_warps = nfi_ceil_div((int64_t)plan->tile[0] * plan->tile[1], NFI_THIN_WARP_POSITIONS);
     /* A small tile is shared out by channels too, so that it still has a few warps. */
-    const int64_t groups = nfi_ceil_div(all_octets, position_warps > 2 ? 8 : 4);
-    const int64_t octets = nfi_round_up(nfi_ceil_div(all_octets, groups), run);
-    const int64_t cells = nfi_ceil_div(plan->depth, 4) * groups * octets * NFI_WARP;
-    params->scratch = nfi_scratch_alloc(scratch, (size_t)cells * NFI_THIN_CELL_BYTES);
+    const int64_t all_bands = nfi_ceil_div(plan->y.dims[1], 16);
+    const int64_t groups = nfi_ceil_div(all_bands, position_warps > 2 ? 4 : 2), bands = nfi_ceil_div(all_bands, groups);
+    const int64_t steps = nfi_ceil_div(plan->depth, 4), step_bytes = groups * bands * NFI_WARP * FRAGMENT_BYTES;
+    const int64_t chunks = steps * step_bytes <= WEIGHT_BYTES ? 1 : nfi_ceil_div(steps, WEIGHT_BYTES / 2 / step_bytes);
+    const int64_t chunk_steps = nfi_ceil_div(steps, chunks), bytes = chunks * chunk_steps * step_bytes;
+    params->scratch = nfi_scratch_alloc(scratch, (size_t)bytes);
     if (!params->scratch)
         return call->error->status;
 
     nfi_cuda_kernel kernel = kernel_for(plan, "conv_thin.cu");
     nfi_cuda_define(&kernel, "GROUPS", groups);
-    nfi_cuda_define(&kernel, "OCTETS", octets);
-    nfi_cuda_define(&kernel, "VEC", in_vectors ? full : 1);
-    nfi_cuda_grid grid = {.blocks = nfi_ceil_div(cells, NFI_THIN_PACK_THREADS),
+    nfi_cuda_define(&kernel, "BANDS", bands);
+    nfi_cuda_define(&kernel, "CHUNKS", chunks);
+    nfi_cuda_define(&kernel, "CHUNK_STEPS", chunk_steps);
+    define_stores(&kernel, &plan->y, bands);
+    nfi_cuda_grid grid = {.blocks = nfi_ceil_div(bytes / FRAGMENT_BYTES, NFI_THIN_PACK_THREADS),
                           .threads = NFI_THIN_PACK_THREADS,
                           .starts_early = true,
                           .why = reason};
     kernel.entry = "pack_thin_weight";
     NFI_TRY(nfi_cuda_launch(call, &kernel, grid, params));
     kernel.entry = "conv_thin";
-    grid.blocks = params->all_tiles;
     grid.threads = (int)(position_warps * groups * NFI_WARP);
-    grid.shared_bytes = shared_bytes_for(plan, plan->tile);
+    grid.shared_bytes = shared_bytes_for(plan, plan->tile) + (int)(nfi_min(chunks, 2) * chunk_steps * step_bytes);
+    int resident = 0;
+    NFI_TRY(nfi_cuda_resident(call, &kernel, grid, &resident));
+    grid.blocks = nfi_min(params->all_tiles, resident);
     return nfi_cuda_launch(call, &kernel, grid, params);
 }
 
@@ -207,7 +229,6 @@ static nf_status differentiate(nfi_scratch *scratch, const thin_plan *plan, nfi_
     nfi_cuda_define(&kernel, "Y_ORDER", order_of(y, plan->cell));
     nfi_cuda_define(&kernel, "BLOCK_WARPS", plan->warps);
     nfi_cuda_define(&kernel, "RAGGED", y->dims[2] % plan->tile[0] != 0 || y->dims[3] % plan->tile[1] != 0);
-    nfi_cuda_define(&kernel, "BIAS", plan->with_bias);
     nfi_cuda_define_type(&kernel, "RESULT", plan->weight.dtype);
     kernel.entry = "conv_thin_gradient";
     nfi_cuda_grid grid = {.threads = plan->warps * NFI_WARP,

@@ -2,8 +2,6 @@
 
 #include "cuda/cudnn_library.h"
 
-#include <stdlib.h>
-
 /* The values of cuDNN's enums: kinds of descriptor, types of attribute, names of attributes, and the rest. */
 enum { CONVOLUTION = 1, ENGINE, CONFIGURATION, HEURISTICS, PLAN, GRAPH = 15, POINTERS, TENSOR };
 enum { HANDLE, DATA_TYPE, INT64 = 3, FLOAT, DOUBLE, POINTER, CONVOLUTION_MODE, HEURISTICS_MODE };
@@ -122,8 +120,6 @@ static unsigned unwanted_notes(const nfi_cudnn_problem *problem) {
         notes |= 1U << ATOMICS;
     if (problem->dtype == NF_F32 && !problem->tf32)
         notes |= 1U << TENSOR_CORES;
-    if (getenv("NF_TRY_ATOMICS"))
-        notes &= ~(1U << ATOMICS | 1U << NARROWS_SUMS);
     return notes;
 }
 

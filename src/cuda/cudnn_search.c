@@ -9,7 +9,6 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 enum { MOST_TIMED = 12, ROUNDS = 3, BURST = 3 };
 
@@ -45,9 +44,9 @@ static double time_runs(const race *r, const nfi_cudnn_plan *plan, int runs) {
 
 /* After one run of each, those that are anywhere near the best take turns, as the clock drifts. -1 if none runs. */
 static int run_race(const race *r, const nfi_cudnn_engines *found, const char *key) {
-    const int count = (int)nfi_min(found->count, getenv("NF_TRY_ALL") ? NFI_CUDNN_MOST_ENGINES : MOST_TIMED);
-    nfi_cudnn_plan plans[NFI_CUDNN_MOST_ENGINES];
-    double ms[NFI_CUDNN_MOST_ENGINES], least = INFINITY;
+    const int count = (int)nfi_min(found->count, MOST_TIMED);
+    nfi_cudnn_plan plans[MOST_TIMED];
+    double ms[MOST_TIMED], least = INFINITY;
     int winner = -1;
     for (int i = 0; i < count; i++) {
         ms[i] = nfi_cudnn_plan_new(r->handle, found->engines[i], &plans[i]) ? INFINITY : time_runs(r, &plans[i], 1);
@@ -106,12 +105,11 @@ int nfi_cudnn_fastest(const nfi_call *call, void *handle, const nfi_cudnn_proble
     const nfi_view y = nfi_cudnn_operand(problem, NFI_CONV_Y);
     const double products = (double)nfi_view_numel(&weight) * (double)(y.dims[0] * nfi_image_pixels(&y));
     /* A timed choice could differ from run to run. */
-    if (problem->deterministic || found->count < 2 || products < least_products || getenv("NF_TRY_NO_SEARCH"))
+    if (problem->deterministic || found->count < 2 || products < least_products)
         return 0;
     char key[6 * sizeof(nfi_shape_text) + 128];
-    (void)snprintf(key, sizeof key, "cuDNN %zu %s%s, %s%s %s%s by %s, stride %s, padding %s, dilation %s",
-                   nfi_cudnn_open()->version(), nfi_ops[call->op].name,
-                   getenv("NF_TRY_SALT") ? getenv("NF_TRY_SALT") : "", nf_dtype_name(problem->dtype),
+    (void)snprintf(key, sizeof key, "cuDNN %zu %s, %s%s %s%s by %s, stride %s, padding %s, dilation %s",
+                   nfi_cudnn_open()->version(), nfi_ops[call->op].name, nf_dtype_name(problem->dtype),
                    problem->tf32 ? " as TF32" : "", NFI_SHAPE(&x), problem->channels_last ? " channels last" : "",
                    NFI_SHAPE(&weight), nfi_format_dims(problem->stride, 2).text,
                    nfi_format_dims(problem->padding, 2).text, nfi_format_dims(problem->dilation, 2).text);
