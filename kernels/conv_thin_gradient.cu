@@ -11,13 +11,13 @@
 #include "columns.cuh"
 #include "conv_thin.cuh"
 
-constexpr int THREADS = BLOCK_WARPS * WARP, Y_OCTETS = (Y_CELLS + 7) / 8;
-constexpr int SLICES = (DEPTH + BIAS + 8 * BLOCK_WARPS - 1) / (8 * BLOCK_WARPS); // of the window, for a block each
-
 // Partial sums are [parts, channels of y, ROW].
 constexpr int ROW_CELLS = (DEPTH + BIAS + 7) / 8 * 8, ROW = ROW_CELLS * CELL;
 
 #ifdef ENTRY_conv_thin_gradient
+constexpr int THREADS = BLOCK_WARPS * WARP, Y_OCTETS = (Y_CELLS + 7) / 8;
+constexpr int SLICES = (DEPTH + BIAS + 8 * BLOCK_WARPS - 1) / (8 * BLOCK_WARPS); // of the window, for a block each
+
 using X = PatchOfX<THREADS>;
 using Y = Patch<TILE_ROWS, TILE_COLUMNS, Y_CELLS, Y_ORDER, THREADS>;
 using Sums = f32[Y_OCTETS][CELL / 2][CELL][4];

@@ -138,7 +138,7 @@ static bool make_plan(const nfi_call *call, thin_plan *plan) {
                         .padding = {window->padding[0], window->padding[1]},
                         .for_weight = given.result == NFI_CONV_WEIGHT,
                         .with_bias = call->in[2] || call->out[1],
-                        .cell = NFI_THIN_CELL_BYTES / nfi_element_bytes(call->in[0])};
+                        .cell = nfi_is_half(call->in[0]->dtype) ? 4 : 2};
     if (!suits(call, &given))
         return false;
     if (given.result == NFI_CONV_X)
