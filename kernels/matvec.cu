@@ -2,8 +2,8 @@
 // weight is all the work. GAIN and SHIFT say whether the norm has its weight and bias.
 //
 // A team of TEAM threads holds x in registers, and normalises it by itself. It then takes the weight's rows LINES at a
-// time. The first of those are fetched while the kernels before this one still run, so a small weight has wholly
-// arrived by the time that x exists.
+// time, and only once unless LOOPS. The first of those are fetched while the kernels before this one still run, so a
+// small weight has wholly arrived by the time that x exists.
 #include "matvec_params.h"
 #include "operand.cuh"
 #include "overlap.cuh"
@@ -195,6 +195,24 @@ DEVICE void finish(const nfi_matvec_params &params, int first, Pending pending, 
     store_value<DTYPE>(params.out, mine.offset, activate(pending.parts) + pending.residual);
 }
 
+DEVICE void prefetch_later_weights(const nfi_matvec_params &params) {
+    const int LINE_BYTES = params.try_step;
+#pragma unroll
+    for (const nfi_matvec_prefetch &part : params.prefetches) {
+#if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ >= 12
+        if (LINE_BYTES > 256) {
+            for (int at = blockIdx.x * LINE_BYTES; threadIdx.x == 0 && at < part.bytes; at += gridDim.x * LINE_BYTES)
+                asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(part.data + at),
+                             "r"(min(LINE_BYTES, part.bytes - at)));
+            continue;
+        }
+#endif
+#pragma unroll 1
+        for (int at = (int)global_thread() * LINE_BYTES; at < part.bytes; at += gridDim.x * THREADS * LINE_BYTES)
+            prefetch_to_l2(part.data + at);
+    }
+}
+
 #ifdef ENTRY_matvec
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) matvec(const nfi_matvec_params params) {
     __shared__ f32 totals[2][THREADS / WARP][SUMS];
@@ -209,6 +227,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) matvec(const nfi
         load_row(params.gain, 0, gains);
     if (SHIFT)
         load_row(params.shift, 0, shifts);
+    prefetch_later_weights(params);
     await_previous_kernel();
 
     Chunk loaded[ROWS][CHUNKS];
@@ -230,7 +249,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) matvec(const nfi
     // they meet at its barriers.
     int turn = 0;
 #pragma unroll 1
-    for (; block_first + stride < params.outputs; block_first += stride, first += stride, turn ^= 1) {
+    for (; LOOPS && block_first + stride < params.outputs; block_first += stride, first += stride, turn ^= 1) {
         const Pending pending = use_group(x, group, residual);
         group = load_group(params, first + stride);
         residual = load_residual(params, first + stride);

@@ -17,5 +17,5 @@ DEVICE int value_offset(const nfi_paged_layer &layer) {
 }
 
 DEVICE DTYPE &element_of(const nfi_paged_heads &heads, i64 row, int head, int column) {
-    return static_cast<DTYPE *>(heads.data)[row * heads.row + head * heads.head + column * heads.column];
+    return static_cast<DTYPE *>(heads.data)[row * heads.row + head * heads.head + column];
 }

@@ -1,205 +1,143 @@
 // Attention of one new token for each row to its sequence in a paged cache, with RoPE and the storing of its key and
 // value. FREQUENCY is the dtype of RoPE's frequencies.
 //
-// A block serves HEADS query heads that share a kv head, and one split of the old keys. KEY_LANES threads share a key,
-// and each such slot keeps a running softmax over DEPTH keys at a time. The slots are merged within each warp, then
-// across the block, and last across the splits, by whichever block finishes last. The grid is fixed, and the lengths
-// decide how many splits work, so one launch suits them all. Earlier steps wrote the old keys, so the first of them are
-// fetched while the kernel that makes q still runs.
+// A block serves HEADS query heads that share a kv head, and one split of the old keys, which it takes SPAN at a time.
+// Each warp keeps a running softmax over its share of them, on the tensor cores if MMA. The warps and the new token are
+// merged across the block, and then across the splits, by whichever block finishes last. The grid is fixed, and the
+// lengths decide how many splits work, so one launch suits them all. Earlier steps wrote the old keys, so the first of
+// them are fetched while the kernel that makes q still runs.
 #include "fault.cuh"
 #include "overlap.cuh"
-#include "paged.cuh"
 #include "rope.cuh"
-#include "scalar_math.cuh"
-#include "warp.cuh"
-
-using T = wide<DTYPE>;
-constexpr int WARPS = THREADS / WARP, SLOTS = THREADS / KEY_LANES, SPAN = SLOTS * DEPTH, COLUMNS = KEY_LANES * VEC;
-constexpr int NEW_KEY = HEADS, NEW_VALUE = HEADS + 1; // among the token's heads, after its queries
-
-DEVICE int slot() {
-    return threadIdx.x / KEY_LANES;
-}
-
-DEVICE int first_column() {
-    return threadIdx.x % KEY_LANES * VEC;
-}
+#if MMA
+#include "paged_softmax_mma.cuh"
+#else
+#include "paged_softmax_portable.cuh"
+#endif
 
 struct Work {
-    int unit, split, row, kv_head, first_head; // a unit is what its splits have in common
-    int position, begin, end, splits;          // no splits for an idle row
-    const int *pages;
+    int unit, split, row, first_head; // a unit is what its splits have in common
+    int position, begin, splits;      // no splits for an idle row
+    OldKeys old;
 };
 
 DEVICE Work find_work(const nfi_paged_attention_params &params) {
     const int tiles = params.group / HEADS, units = params.layer.kv_heads * tiles;
     Work work = {(int)blockIdx.x / params.splits, (int)blockIdx.x % params.splits};
     work.row = work.unit / units;
-    work.kv_head = work.unit % units / tiles;
+    work.old.head = work.unit % units / tiles;
     work.first_head = work.unit % units * HEADS;
     const int sequence = params.rows[2 * work.row];
     work.position = params.rows[2 * work.row + 1];
     if (sequence < 0 || (params.demand && *params.demand > params.row_count))
         return work;
-    const int spans = max((work.position + SPAN - 1) / SPAN, 1), each = (spans + params.splits - 1) / params.splits;
+    const int spans = max((work.position + SPAN - 1) / SPAN, 1);
+    const int each = spans <= 2 ? spans : (spans + params.splits - 1) / params.splits; // merging costs more than a span
     work.splits = (spans + each - 1) / each;
     work.begin = work.split * each * SPAN;
-    work.end = min(work.begin + each * SPAN, work.position);
-    work.pages = params.layer.table + (i64)sequence * params.layer.table_width;
+    work.old.end = min(work.begin + each * SPAN, work.position);
+    work.old.pages = params.layer.table + (i64)sequence * params.layer.table_width;
     return work;
 }
 
-struct Keys {
-    Vec<DTYPE, VEC> k[DEPTH], v[DEPTH];
+// The threads take the token's heads in pairs of columns, which are those that RoPE turns together.
+constexpr int PAIRS = COLUMNS / 2, ROUNDS = ((HEADS + 2) * PAIRS + THREADS - 1) / THREADS;
+
+// All that can be known of a thread's pairs before q, k and v exist.
+struct Staging {
+    const DTYPE *sources[ROUNDS]; // column 0 of each head
+    int columns[2];
+    bool turns;
 };
 
-// Zeros past the end.
-DEVICE Keys load_keys(const nfi_paged_layer &layer, const Work &work, int first) {
-    const DTYPE *addresses[DEPTH];
-#pragma unroll
-    for (int i = 0; i < DEPTH; i++) {
-        const int position = min(first + i * SLOTS + slot(), work.position);
-        addresses[i] = cached_head(layer, work.pages, position, work.kv_head) + first_column();
-    }
-    Keys keys = {};
-#pragma unroll
-    for (int i = 0; i < DEPTH; i++)
-        if (first + i * SLOTS + slot() < work.end && first_column() < WIDTH) {
-            keys.k[i] = load_vec<VEC>(addresses[i]);
-            keys.v[i] = load_vec<VEC>(addresses[i] + value_offset(layer));
-        }
-    return keys;
+DEVICE int staged_head(int round) {
+    return (round * THREADS + threadIdx.x) / PAIRS;
 }
 
-using Token = DTYPE[HEADS + 2][COLUMNS];
-
-DEVICE int own_pair() {
-    return threadIdx.x % (COLUMNS / 2);
+DEVICE Staging plan_staging(const nfi_paged_attention_params &params, const Work &work) {
+    const int pair = threadIdx.x % PAIRS;
+    const bool turns = pair < params.pairs, apart = turns && !params.interleaved;
+    Staging staging = {{}, {apart ? pair : 2 * pair, apart ? pair + params.pairs : 2 * pair + 1}, turns};
+#pragma unroll
+    for (int round = 0; round < ROUNDS; round++) {
+        const int head = staged_head(round);
+        staging.sources[round] = head < NEW_KEY    ? &element_of(params.q, work.row, work.first_head + head, 0)
+                                 : head == NEW_KEY ? &element_of(params.k, work.row, work.old.head, 0)
+                                                   : &element_of(params.v, work.row, work.old.head, 0);
+    }
+    return staging;
 }
 
 // Turns the token's queries and key, and leaves them and its value in shared memory, padded with zeros.
-DEVICE void stage_token(const nfi_paged_attention_params &params, const Work &work, Rotation<T> rotation,
+DEVICE void stage_token(const nfi_paged_attention_params &params, const Staging &staging, Rotation<T> rotation,
                         Token &token) {
-    const int pair = own_pair();
-    const bool turns = pair < params.pairs, apart = turns && !params.interleaved;
-    const int columns[2] = {apart ? pair : 2 * pair, apart ? pair + params.pairs : 2 * pair + 1};
-    for (int head = threadIdx.x / (COLUMNS / 2); head <= NEW_VALUE; head += THREADS / (COLUMNS / 2)) {
-        const nfi_paged_heads source = head < NEW_KEY ? params.q : head == NEW_KEY ? params.k : params.v;
-        const int index = head < NEW_KEY ? work.first_head + head : work.kv_head;
-        T values[2];
+    const int size = params.layer.head_size;
+    DTYPE loaded[ROUNDS][2];
 #pragma unroll
-        for (int i = 0; i < 2; i++)
-            values[i] =
-                columns[i] < params.layer.head_size ? widen(element_of(source, work.row, index, columns[i])) : 0;
-        if (turns && head != NEW_VALUE)
+    for (int i = 0; i < 2 * ROUNDS; i++)
+        loaded[i / 2][i % 2] = staging.sources[i / 2][min(staging.columns[i % 2], size - 1)];
+#pragma unroll
+    for (int round = 0; round < ROUNDS; round++) {
+        const int head = staged_head(round);
+        T values[2] = {widen(loaded[round][0]), widen(loaded[round][1])};
+        if (staging.turns && head != NEW_VALUE)
             rotation.turn(values[0], values[1]);
 #pragma unroll
-        for (int i = 0; i < 2; i++)
-            token[head][columns[i]] = convert<DTYPE>(values[i]);
+        for (int i = 0; i < 2 && head <= NEW_VALUE; i++)
+            token[head][staging.columns[i]] = convert<DTYPE>(staging.columns[i] < size ? values[i] : 0);
     }
     __syncthreads();
 }
 
-// What is taken from the scores before exp. With no score yet, anything finite will do.
-DEVICE T offset_for(T highest) {
-    return highest == -infinity<T>() ? 0 : highest;
-}
-
-// A softmax in progress: the weights are exp(score - highest).
-struct Running {
-    T highest, weight, sums[VEC];
-
-    __device__ void raise(T higher) {
-        const T shrink = exp_for<DTYPE>(highest - offset_for(higher));
-        highest = higher;
-        weight *= shrink;
+// A warp makes the new token's part of one head's softmax, in which it is the only key.
+DEVICE void take_new_token(const Token &token, int head, T scale, Partial &partial) {
+    T dot = 0;
 #pragma unroll
-        for (int i = 0; i < VEC; i++)
-            sums[i] *= shrink;
+    for (int column = threadIdx.x % WARP; column < COLUMNS; column += WARP) {
+        dot += widen(token[head][column]) * widen(token[NEW_KEY][column]);
+        if (column < WIDTH)
+            partial.sums[column] = widen(token[NEW_VALUE][column]);
     }
-};
-
-// Takes in COUNT keys, of which key i counts if i * SLOTS < remaining.
-template <int COUNT>
-DEVICE void attend(Running (&heads)[HEADS], const T (&q)[HEADS][VEC], const Vec<DTYPE, VEC> (&k)[COUNT],
-                   const Vec<DTYPE, VEC> (&v)[COUNT], int remaining) {
-    T scores[HEADS][COUNT], values[VEC];
-#pragma unroll
-    for (int key = 0; key < COUNT; key++) {
-        unpack(k[key], values);
-#pragma unroll
-        for (int head = 0; head < HEADS; head++) {
-            T dot = 0;
-#pragma unroll
-            for (int i = 0; i < VEC; i++)
-                dot += q[head][i] * values[i];
-            dot = warp_sum<KEY_LANES>(dot);
-            scores[head][key] = key * SLOTS < remaining ? dot : -infinity<T>();
-        }
-    }
-#pragma unroll
-    for (int head = 0; head < HEADS; head++) {
-        T highest = heads[head].highest;
-#pragma unroll
-        for (int key = 0; key < COUNT; key++)
-            highest = fmax(highest, scores[head][key]);
-        heads[head].raise(highest);
-    }
-#pragma unroll
-    for (int key = 0; key < COUNT; key++) {
-        unpack(v[key], values);
-#pragma unroll
-        for (int head = 0; head < HEADS; head++) {
-            const T weight = exp_for<DTYPE>(scores[head][key] - offset_for(heads[head].highest));
-            heads[head].weight += weight;
-#pragma unroll
-            for (int i = 0; i < VEC; i++)
-                heads[head].sums[i] += weight * values[i];
-        }
-    }
-}
-
-// The same, for a whole head, in memory.
-struct Partial {
-    T sums[WIDTH], highest, weight;
-};
-
-// Over the lanes of a warp that hold the same columns.
-template <class Op> DEVICE T across_slots(T value, Op op) {
-#pragma unroll
-    for (int mask = KEY_LANES; mask < WARP; mask *= 2)
-        value = op(value, shuffle_xor(value, mask));
-    return value;
-}
-
-DEVICE void merge_warp(Running head, Partial &partial) {
-    head.raise(across_slots(head.highest, Larger{}));
-    head.weight = across_slots(head.weight, Add{});
-#pragma unroll
-    for (int i = 0; i < VEC; i++)
-        head.sums[i] = across_slots(head.sums[i], Add{});
-    if (threadIdx.x % WARP * VEC < WIDTH)
-        memcpy(&partial.sums[first_column()], head.sums, sizeof head.sums);
+    dot = warp_sum(dot);
     if (threadIdx.x % WARP == 0) {
-        partial.highest = head.highest;
-        partial.weight = head.weight;
+        partial.highest = dot * scale;
+        partial.weight = 1;
     }
+}
+
+DEVICE void store_new_token(const nfi_paged_layer &layer, const Token &token, DTYPE *key) {
+    const int column = threadIdx.x / 2 * VEC, is_value = threadIdx.x % 2;
+    if (column < WIDTH)
+        store_vec<VEC>(key + is_value * value_offset(layer) + column,
+                       load_vec<VEC>(&token[NEW_KEY + is_value][column]));
 }
 
 struct Column {
     T highest, weight, sum;
 };
 
+// A batch of parts is loaded before any is used, so that merging the splits seldom waits for memory twice.
 DEVICE Column merge_column(const Partial (*parts)[HEADS], int count, int head, int column) {
+    constexpr int BATCH = WARPS + 1;
     Column merged = {-infinity<T>(), 0, 0};
-#pragma unroll 8
-    for (int i = 0; i < count; i++)
-        merged.highest = fmax(merged.highest, parts[i][head].highest);
-#pragma unroll 8
-    for (int i = 0; i < count; i++) {
-        const T share = exp_for<DTYPE>(parts[i][head].highest - offset_for(merged.highest));
-        merged.weight += share * parts[i][head].weight;
-        merged.sum += share * parts[i][head].sums[column];
+#pragma unroll 1
+    for (int first = 0; first < count; first += BATCH) {
+        Column batch[BATCH];
+        T highest = merged.highest;
+#pragma unroll
+        for (int i = 0; i < BATCH; i++) {
+            const Partial &part = parts[min(first + i, count - 1)][head];
+            batch[i] = {first + i < count ? part.highest : -infinity<T>(), part.weight, part.sums[column]};
+            highest = fmax(highest, batch[i].highest);
+        }
+        const T shrink = weight_of(merged.highest, highest);
+        merged = {highest, merged.weight * shrink, merged.sum * shrink};
+#pragma unroll
+        for (int i = 0; i < BATCH; i++) {
+            const T share = weight_of(batch[i].highest, highest);
+            merged.weight += share * batch[i].weight;
+            merged.sum += share * batch[i].sum;
+        }
     }
     return merged;
 }
@@ -224,19 +162,21 @@ DEVICE void write_result(const nfi_paged_attention_params &params, const Work &w
 // Whether this block is the last of its unit to get here, and so can see what the others wrote before they did.
 DEVICE bool arrives_last(unsigned *counter, int splits) {
     __shared__ bool last;
-    __threadfence();
     __syncthreads();
-    if (threadIdx.x == 0)
+    if (threadIdx.x == 0) {
+        __threadfence();
         last = atomicInc(counter, splits - 1) == splits - 1; // which leaves it at 0
+        __threadfence();
+    }
     __syncthreads();
-    __threadfence();
     return last;
 }
 
-DEVICE void merge_splits(const nfi_paged_attention_params &params, const Work &work, const Partial (*warps)[HEADS]) {
+DEVICE void merge_splits(const nfi_paged_attention_params &params, const Work &work, const Partial (*parts)[HEADS],
+                         int count) {
     const auto splits = static_cast<Partial(*)[HEADS]>(params.partials) + work.unit * params.splits;
     for_each_column([&](int head, int column) {
-        const Column merged = merge_column(warps, WARPS, head, column);
+        const Column merged = merge_column(parts, count, head, column);
         Partial &partial = splits[work.split][head];
         partial.sums[column] = merged.sum;
         if (column == 0) {
@@ -252,62 +192,45 @@ DEVICE void merge_splits(const nfi_paged_attention_params &params, const Work &w
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
     paged_attention(const nfi_paged_attention_params params) {
     __shared__ __align__(16) Token token;
-    __shared__ Partial warps[WARPS][HEADS];
+    __shared__ Partial parts[WARPS + 1][HEADS]; // the last is the new token's
     let_next_kernel_start();
     const Work work = find_work(params);
     if (work.splits == 0 && work.split == 0) {
         await_previous_kernel();
         if (params.demand && *params.demand > params.row_count)
             raise_fault(params.fault, params.fault_kind, *params.demand, params.row_count);
-        write_result(params, work, warps, 0);
+        write_result(params, work, parts, 0);
     }
     if (work.split >= work.splits)
         return;
-    DTYPE *new_key = cached_head(params.layer, work.pages, work.position, work.kv_head) + first_column();
-    Keys keys = load_keys(params.layer, work, work.begin);
+    DTYPE *new_key = cached_head(params.layer, work.old.pages, work.position, work.old.head);
+    Keys keys = load_keys(params.layer, work.old, work.begin);
     if (is_present<FREQUENCY> && !params.settled)
         await_previous_kernel();
-    const bool turns = own_pair() < params.pairs;
-    const u64 step = turns ? phase_step<FREQUENCY>(params.frequencies, params.log2_ratio, own_pair(), false) : 0;
+    const Staging staging = plan_staging(params, work);
+    const u64 step =
+        staging.turns ? phase_step<FREQUENCY>(params.frequencies, params.log2_ratio, threadIdx.x % PAIRS, false) : 0;
     const Rotation<T> rotation(step * work.position);
     await_previous_kernel();
 
-    stage_token(params, work, rotation, token);
-    T q[HEADS][VEC];
-    Running heads[HEADS];
-#pragma unroll
-    for (int head = 0; head < HEADS; head++) {
-        heads[head] = {-infinity<T>()};
-        unpack(load_vec<VEC>(&token[head][first_column()]), q[head]);
-#pragma unroll
-        for (int i = 0; i < VEC; i++)
-            q[head][i] *= (T)params.scale;
-    }
-    // The last warp has the fewest old keys, so its last slot takes the new one.
-    if (work.split == 0 && threadIdx.x / WARP == WARPS - 1) {
-        const bool mine = slot() == SLOTS - 1;
-        const Vec<DTYPE, VEC> k[] = {load_vec<VEC>(&token[NEW_KEY][first_column()])};
-        const Vec<DTYPE, VEC> v[] = {mine ? load_vec<VEC>(&token[NEW_VALUE][first_column()]) : Vec<DTYPE, VEC>{}};
-        if (mine && first_column() < WIDTH && work.first_head == work.kv_head * params.group) {
-            store_vec<VEC>(new_key, k[0]);
-            store_vec<VEC>(new_key + value_offset(params.layer), v[0]);
-        }
-        attend(heads, q, k, v, mine);
-    }
+    stage_token(params, staging, rotation, token);
+    const int warp = threadIdx.x / WARP;
+    if (work.split == 0 && work.first_head == work.old.head * params.group)
+        store_new_token(params.layer, token, new_key);
+    for (int head = WARPS - 1 - warp; work.split == 0 && head < HEADS; head += WARPS)
+        take_new_token(token, head, (T)params.scale, parts[WARPS][head]);
+    Softmax softmax;
 #pragma unroll 1
-    for (int first = work.begin; first < work.end; first += SPAN) {
-        attend(heads, q, keys.k, keys.v, work.end - first - slot());
-        if (first + SPAN < work.end)
-            keys = load_keys(params.layer, work, first + SPAN);
+    for (int first = work.begin; first < work.old.end; first += SPAN) {
+        softmax.take(token, (T)params.scale, keys, work.old.end - first);
+        if (first + SPAN < work.old.end)
+            keys = load_keys(params.layer, work.old, first + SPAN);
     }
-
-#pragma unroll
-    for (int head = 0; head < HEADS; head++)
-        merge_warp(heads[head], warps[threadIdx.x / WARP][head]);
+    softmax.save(parts[warp]);
     __syncthreads();
     if (work.splits == 1)
-        write_result(params, work, warps, WARPS);
+        write_result(params, work, parts, WARPS + 1);
     else
-        merge_splits(params, work, warps);
+        merge_splits(params, work, parts, WARPS + (work.split == 0));
 }
 #endif

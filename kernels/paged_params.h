@@ -11,10 +11,10 @@ typedef struct {
     int table_width, kv_heads, head_size;
 } nfi_paged_layer;
 
-/* [rows, heads, head_size] */
+/* [rows, heads, head_size], with a last stride of 1. */
 typedef struct {
     void *data;
-    long long row, head, column;
+    long long row, head;
 } nfi_paged_heads;
 
 typedef struct {

@@ -1,4 +1,5 @@
-// A token for each row of logits of DTYPE: the likeliest, or if DRAWS a random one. A block takes a row.
+// A token for each row of logits of DTYPE: the likeliest, or if DRAWS a random one. A cluster of ROW_BLOCKS blocks,
+// or where ROW_BLOCKS is 1 a plain block, takes a row.
 //
 // Nothing is sorted. Top-k and top-p each only find the lowest logit to keep, by narrowing histograms, whose sums are
 // of integers so that the order of the atomic adds cannot change the token. The draw is a race among those kept.
@@ -7,8 +8,41 @@
 #include "overlap.cuh"
 #include "sample_tokens_params.h"
 #include "warp.cuh"
+#if ROW_BLOCKS > 1
+#include "hopper_sync.cuh"
+#endif
 
-constexpr int THREADS = NFI_SAMPLE_THREADS, BINS = THREADS, VEC = 16 / sizeof(DTYPE);
+constexpr int BINS = THREADS, CREW = ROW_BLOCKS * THREADS /* the threads of a row */, VEC = 16 / sizeof(DTYPE);
+
+DEVICE void sync_crew() {
+#if ROW_BLOCKS > 1
+    sync_cluster();
+#else
+    __syncthreads();
+#endif
+}
+
+// The same shared variable in one of the crew's blocks.
+template <class T> DEVICE T &in_block(int block, T &own) {
+    T *address = &own;
+#if ROW_BLOCKS > 1
+    asm("mapa.u64 %0, %1, %2;" : "=l"(address) : "l"(&own), "r"(block));
+#endif
+    return *address;
+}
+
+// Each Op has slots of its own, and is used only once.
+template <class T, class Op> DEVICE T crew_reduce(T value, Op op) {
+    __shared__ T warps[THREADS / WARP], blocks[ROW_BLOCKS];
+    value = team_reduce<THREADS>(value, op, warps);
+    if (ROW_BLOCKS > 1) {
+        if (threadIdx.x < ROW_BLOCKS)
+            in_block(threadIdx.x, blocks[blockIdx.x % ROW_BLOCKS]) = value;
+        sync_crew();
+        value = warp_reduce<ROW_BLOCKS>(blocks[threadIdx.x % ROW_BLOCKS], op);
+    }
+    return value;
+}
 
 struct Row {
     const DTYPE *logits;
@@ -17,23 +51,23 @@ struct Row {
     // Calls visit(logit, token) for the thread's share of the row, in rising order. Rows of odd lengths are misaligned.
     template <int IN_FLIGHT, class Visit> __device__ void for_each(Visit visit) const {
         const int head = min((int)(-(u64)logits % 16 / sizeof(DTYPE)), length), vectors = (length - head) / VEC;
-        const int thread = threadIdx.x, last = head + vectors * VEC + thread;
+        const int thread = blockIdx.x % ROW_BLOCKS * THREADS + threadIdx.x, last = head + vectors * VEC + thread;
         if (thread < head)
             visit(convert<f32>(logits[thread]), thread);
 #pragma unroll 1
-        for (int first = thread; first < vectors; first += IN_FLIGHT * THREADS) {
+        for (int first = thread; first < vectors; first += IN_FLIGHT * CREW) {
             Vec<DTYPE, VEC> loaded[IN_FLIGHT];
 #pragma unroll
             for (int i = 0; i < IN_FLIGHT; i++)
-                loaded[i] = load_vec<VEC>(logits + head + min(first + i * THREADS, vectors - 1) * VEC);
+                loaded[i] = load_vec<VEC>(logits + head + min(first + i * CREW, vectors - 1) * VEC);
 #pragma unroll
             for (int i = 0; i < IN_FLIGHT; i++) {
-                const bool inside = first + i * THREADS < vectors; // a branch would make each load wait its turn
+                const bool inside = first + i * CREW < vectors; // a branch would make each load wait its turn
                 f32 values[VEC];
                 unpack(loaded[i], values);
 #pragma unroll
                 for (int j = 0; j < VEC; j++)
-                    visit(inside ? values[j] : -infinity<f32>(), head + (first + i * THREADS) * VEC + j);
+                    visit(inside ? values[j] : -infinity<f32>(), head + (first + i * CREW) * VEC + j);
             }
         }
         if (last < length)
@@ -54,7 +88,7 @@ template <int IN_FLIGHT, class Score> DEVICE Best best_of(Row row, Score score_o
         if (score > best.score)
             best = {score, token};
     });
-    return block_reduce<THREADS>(
+    return crew_reduce(
         best, [](Best a, Best b) { return a.score > b.score || (a.score == b.score && a.token < b.token) ? a : b; });
 }
 
@@ -66,7 +100,7 @@ DEVICE int rank_of(f32 logit) {
 }
 
 // A sum of 64 bits from two native atomics.
-struct Bin {
+struct alignas(8) Bin {
     u32 low, high;
 
     __device__ void add(u32 amount) {
@@ -110,13 +144,19 @@ template <class Amount> DEVICE u32 depth_that_holds(Row row, int top, u32 deepes
             if (further <= extent)
                 bins[further >> shift].add(amount_of(logit));
         });
-        __syncthreads();
-        const u64 amount = (u64)bins[threadIdx.x].high << 32 | bins[threadIdx.x].low, before = sum_before(amount);
+        sync_crew();
+        u64 amount = 0;
+#pragma unroll
+        for (int block = 0; block < ROW_BLOCKS; block++) {
+            const Bin bin = in_block(block, bins[threadIdx.x]);
+            amount += (u64)bin.high << 32 | bin.low;
+        }
+        const u64 before = sum_before(amount);
         if (before < wanted && before + amount >= wanted) {
             found = threadIdx.x;
             still_wanted = wanted - before;
         }
-        __syncthreads();
+        sync_crew();
         if (found < 0)
             return deepest;
         start += (u32)found << shift;
@@ -139,14 +179,14 @@ DEVICE int draw(const nfi_sample_tokens_params &params, Row row, f32 highest) {
         const auto weight_of = [&](f32 logit) { return __float2uint_rn(expf(lag_of(logit)) * 0x1p31f); };
         u64 total = 0;
         row.for_each<4>([&](f32 logit, int) { total += depth_of(logit) <= deepest ? weight_of(logit) : 0; });
-        total = block_reduce<THREADS>(total, Add{});
+        total = crew_reduce(total, Add{});
         deepest = depth_that_holds(row, top, deepest, (u64)ceil(params.top_p * (f64)total), weight_of);
     }
     const nfi_philox_key key = {params.key[0], params.key[1]};
     const auto score_of = [&](f32 logit, int token) {
         if (depth_of(logit) > deepest)
             return -infinity<f32>();
-        const u32 word = nfi_philox(key, (u64)blockIdx.x * row.length + token).words[0];
+        const u32 word = nfi_philox(key, (u64)(blockIdx.x / ROW_BLOCKS) * row.length + token).words[0];
         return lag_of(logit) - logf(-log1pf(-fminf(((f32)word + 0.5f) * 0x1p-32f, 1 - 0x1p-24f)));
     };
     return best_of<1>(row, score_of).token;
@@ -154,13 +194,14 @@ DEVICE int draw(const nfi_sample_tokens_params &params, Row row, f32 highest) {
 
 #ifdef ENTRY_sample_tokens
 extern "C" __global__ void __launch_bounds__(THREADS, 1) sample_tokens(const nfi_sample_tokens_params params) {
-    const Row row = {static_cast<const DTYPE *>(params.logits) + (i64)blockIdx.x * params.vocabulary,
+    const Row row = {static_cast<const DTYPE *>(params.logits) + (i64)(blockIdx.x / ROW_BLOCKS) * params.vocabulary,
                      params.vocabulary};
     let_next_kernel_start();
+    sync_crew(); // a block's shared memory may be used only once it has started
     await_previous_kernel();
-    const Best best = best_of<8>(row, [](f32 logit, int) { return logit; });
+    const Best best = best_of<4>(row, [](f32 logit, int) { return logit; });
     const int token = fabsf(best.score) == infinity<f32>() ? -1 : DRAWS ? draw(params, row, best.score) : best.token;
-    if (threadIdx.x == 0)
-        params.out[blockIdx.x] = token;
+    if (threadIdx.x == 0 && blockIdx.x % ROW_BLOCKS == 0)
+        params.out[blockIdx.x / ROW_BLOCKS] = token;
 }
 #endif

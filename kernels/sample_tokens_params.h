@@ -1,8 +1,6 @@
 #ifndef NFI_SAMPLE_TOKENS_PARAMS_H
 #define NFI_SAMPLE_TOKENS_PARAMS_H
 
-enum { NFI_SAMPLE_THREADS = 512 };
-
 typedef struct {
     int *out;
     const void *logits;

@@ -160,6 +160,8 @@ SCENARIO(split_d128_in_groups, NF_BF16, 8, 1, 128, 16, FREQUENCIES, {300, 68, 13
 SCENARIO(split_d80_in_groups, NF_F16, 6, 2, 80, 7, HALVES, {200, 66, 20})
 SCENARIO(split_d256, NF_F32, 2, 1, 256, 32, HALVES, {700, 35, 18})
 SCENARIO(many_heads, NF_BF16, 40, 40, 128, 16, HALVES, {140, 12, 9})
+SCENARIO(split_d200_in_groups, NF_F16, 8, 1, 200, 48, NO_ROPE, {400, 35, 18})
+SCENARIO(split_many_ways, NF_F32, 4, 1, 128, 16, NO_ROPE, {900, 35, 18})
 
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
@@ -167,7 +169,8 @@ int main(int argc, char **argv) {
         DEVICE_TEST(small_f64),           DEVICE_TEST(small_groups_of_seven),
         DEVICE_TEST(split_d64),           DEVICE_TEST(split_d128_in_groups),
         DEVICE_TEST(split_d80_in_groups), DEVICE_TEST(split_d256),
-        DEVICE_TEST(many_heads),
+        DEVICE_TEST(many_heads),          DEVICE_TEST(split_d200_in_groups),
+        DEVICE_TEST(split_many_ways),
     };
     return RUN_ON_DEVICE(argc, argv, tests);
 }

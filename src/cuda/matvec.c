@@ -3,6 +3,7 @@
 #include "core/decode.h"
 #include "cuda/families.h"
 #include "cuda/layout.h"
+#include "cuda/runtime.h"
 #include "matvec_params.h"
 
 #include <stdlib.h>
@@ -17,6 +18,8 @@ enum { MOST_TEAM_WARPS = 16, BLOCK_THREADS = 128, BYTES_IN_FLIGHT = 64 << 10 /* 
 /* Below this, a plain product is not worth compiling a kernel for. */
 enum { LEAST_WEIGHT_ELEMENTS = 1 << 18 };
 
+enum { MOST_CALLS_AHEAD = 64 };
+
 static int knob(const char *name, int otherwise) {
     const char *text = getenv(name);
     return text ? atoi(text) : otherwise;
@@ -28,31 +31,50 @@ typedef struct {
 
 static matvec_plan plan_for(const nfi_view *x) {
     const int64_t vectors = nfi_view_width(x) * nfi_element_bytes(x) / NFI_VECTOR_BYTES;
-    const int64_t wanted_chunks = nfi_view_rows(x) <= 2 ? knob("NF_TRY_CHUNKS", 4) : 2;
-    matvec_plan plan = {.team =
-                            NFI_WARP * (int)nfi_min(nfi_ceil_div(vectors, NFI_WARP * wanted_chunks), MOST_TEAM_WARPS)};
+    const int64_t warps = nfi_ceil_div(vectors, (int64_t)NFI_WARP * knob("NF_TRY_CHUNKS", 2));
+    matvec_plan plan = {.team = NFI_WARP * (int)nfi_min(warps, MOST_TEAM_WARPS)};
     plan.chunks = (int)nfi_ceil_div(vectors, plan.team);
     plan.threads = plan.team * (int)nfi_max(knob("NF_TRY_BLOCK", BLOCK_THREADS) / plan.team, 1);
-    plan.lines = nfi_view_rows(x) * plan.chunks > 4
-                     ? 2
-                     : (int)nfi_max(nfi_ceil_pow2(knob("NF_TRY_LOADS", 16) / plan.chunks + 1) / 2, 2);
-    plan.lines = (int)nfi_min(plan.lines, nfi_view_rows(x) == 1 ? 16 : 4);
+    plan.lines = (int)nfi_max(knob("NF_TRY_LOADS", 8) / nfi_ceil_pow2(plan.chunks), 2);
     return plan;
 }
 
 /* Enough blocks to keep memory busy and no more, which leaves room for the next kernel to start fetching. */
-static int64_t count_blocks(const nfi_call *call, matvec_plan plan, int resident) {
-    const int64_t lines = call->in[NFI_MATVEC_WEIGHT]->dims[0], block_lines = plan.threads / plan.team * plan.lines;
+static int64_t most_blocks(const nfi_call *call, matvec_plan plan) {
     const int64_t block_bytes = (int64_t)plan.threads * plan.lines * plan.chunks * NFI_VECTOR_BYTES;
-    const int64_t wanted = nfi_max(knob("NF_TRY_FLIGHT", BYTES_IN_FLIGHT >> 10) * 1024 / block_bytes, 1) *
-                           nfi_cuda_card_of(call)->multiprocessors;
-    const int64_t tasks = nfi_ceil_div(lines, block_lines);
-    return nfi_ceil_div(tasks, nfi_ceil_div(tasks, nfi_min(wanted, resident)));
+    return nfi_max(knob("NF_TRY_FLIGHT", BYTES_IN_FLIGHT >> 10) * 1024 / block_bytes, 1) *
+           nfi_cuda_card_of(call)->multiprocessors;
+}
+
+static int64_t weight_bytes(const nfi_call *call) {
+    return nfi_view_numel(call->in[NFI_MATVEC_WEIGHT]) * nfi_element_bytes(call->in[NFI_MATVEC_WEIGHT]);
+}
+
+/* A small product spends most of its time waiting for the one before it, with memory idle. So in a graph it asks L2 for
+ * the weights of those to come, at more than the rate at which they are used, until they fill a part of L2. */
+static void plan_prefetches(const nfi_call *call, nfi_matvec_prefetch *parts) {
+    nfi_cuda_lookahead *ahead = &nfi_cuda_queue_of(call)->lookahead;
+    const int64_t window = nfi_cuda_card_of(call)->l2_bytes / 50 * knob("NF_TRY_WINDOW", 12) / 16 * 16,
+                  own = weight_bytes(call);
+    int64_t skipped = ahead->prefetched = nfi_max(ahead->prefetched - own, 0);
+    int64_t wanted = own < window ? nfi_min(own / 32 * 16 * knob("NF_TRY_RATE", 4), window - ahead->prefetched) : 0;
+    for (size_t i = 0, part = 0; i < ahead->count && i < MOST_CALLS_AHEAD && part < NFI_MATVEC_PREFETCHES; i++) {
+        const nfi_call *later = ahead->calls[i];
+        if (later->op != NFI_OP_MATVEC)
+            continue;
+        const int64_t first = nfi_min(skipped, weight_bytes(later)),
+                      bytes = nfi_min(weight_bytes(later) - first, wanted);
+        if (bytes > 0)
+            parts[part++] = (nfi_matvec_prefetch){(const char *)later->in[NFI_MATVEC_WEIGHT]->data + first, (int)bytes};
+        skipped -= first;
+        wanted -= bytes;
+        ahead->prefetched += bytes;
+    }
 }
 
 nf_status nfi_cuda_matvec(const nfi_call *call) {
     const nfi_view *x = call->in[NFI_MATVEC_X];
-    const nfi_matvec_params params = {
+    nfi_matvec_params params = {
         .out = call->out[0]->data,
         .x = x->data,
         .weight = call->in[NFI_MATVEC_WEIGHT]->data,
@@ -63,7 +85,9 @@ nf_status nfi_cuda_matvec(const nfi_call *call) {
         .outputs = (int)nfi_view_width(call->out[0]),
         .eps = (float)call->attrs.matvec.eps,
         .settled = call->attrs.matvec.settled,
+        .try_step = knob("NF_TRY_STEP", 128),
     };
+    plan_prefetches(call, params.prefetches);
     const matvec_plan plan = plan_for(x);
     nfi_cuda_kernel kernel = {.file = "matvec.cu", .entry = "matvec"};
     nfi_cuda_define_type(&kernel, "DTYPE", x->dtype);
@@ -76,11 +100,17 @@ nf_status nfi_cuda_matvec(const nfi_call *call) {
     nfi_cuda_define(&kernel, "TEAM", plan.team);
     nfi_cuda_define(&kernel, "THREADS", plan.threads);
     nfi_cuda_define(&kernel, "LINES", plan.lines);
-    nfi_cuda_define(&kernel, "RESIDENT", nfi_max(knob("NF_TRY_RESIDENT", 512) / plan.threads, 1));
-    nfi_cuda_grid grid = {.threads = plan.threads, .starts_early = knob("NF_TRY_EARLY", 1), .why = "few rows"};
-    int resident;
-    NFI_TRY(nfi_cuda_resident(call, &kernel, grid, &resident));
-    grid.blocks = count_blocks(call, plan, resident);
+    const int64_t tasks =
+        nfi_ceil_div(call->in[NFI_MATVEC_WEIGHT]->dims[0], (int64_t)plan.threads / plan.team * plan.lines);
+    const bool loops = tasks > most_blocks(call, plan) || knob("NF_TRY_LOOPS", 0);
+    nfi_cuda_define(&kernel, "LOOPS", loops);
+    nfi_cuda_define(&kernel, "RESIDENT", nfi_max((loops ? 512 : knob("NF_TRY_RESIDENT", 512)) / plan.threads, 1));
+    nfi_cuda_grid grid = {.blocks = tasks, .threads = plan.threads, .starts_early = true, .why = "few rows"};
+    if (loops) {
+        int resident;
+        NFI_TRY(nfi_cuda_resident(call, &kernel, grid, &resident));
+        grid.blocks = nfi_ceil_div(tasks, nfi_ceil_div(tasks, nfi_min(most_blocks(call, plan), resident)));
+    }
     return nfi_cuda_launch(call, &kernel, grid, &params);
 }
 

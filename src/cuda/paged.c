@@ -7,7 +7,9 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { MOST_HEADS = 4, MOST_SPLITS = 32, BLOCKS_PER_MULTIPROCESSOR = 2 };
+enum { MOST_SPLITS = 32, BLOCKS_PER_MULTIPROCESSOR = 2, KEY_BYTES_PER_THREAD = 128 };
+enum { PORTABLE_HEADS = 4, MOST_BLOCK_COLUMNS = 1024 };  /* for want of registers, and of shared memory */
+enum { MMA_HEADS = 8, MMA_KEYS = 16, MMA_COLUMNS = 64 }; /* a warp's tile */
 
 static int knob(const char *name, int otherwise) {
     const char *text = getenv(name);
@@ -24,7 +26,7 @@ static nfi_paged_layer layer_of(const nfi_view *pages, const nfi_view *table, co
 }
 
 static nfi_paged_heads heads_of(const nfi_view *view) {
-    return (nfi_paged_heads){view->data, view->strides[0], view->strides[1], view->strides[2]};
+    return (nfi_paged_heads){view->data, view->strides[0], view->strides[1]};
 }
 
 static void define_pages(nfi_cuda_kernel *kernel, const nfi_view *pages) {
@@ -34,26 +36,37 @@ static void define_pages(nfi_cuda_kernel *kernel, const nfi_view *pages) {
 }
 
 typedef struct {
-    int threads, lanes, heads, depth, splits;
+    bool mma;
+    int threads, columns, heads, span, splits;
     int64_t units;
 } attention_plan;
 
+static attention_plan plan_block(const nfi_call *call) {
+    const nfi_view *q = call->in[NFI_PAGED_Q], *pages = call->out[1];
+    attention_plan plan = {.mma = !nfi_cuda_mma_refusal(nfi_cuda_card_of(call), q->dtype) && knob("NF_TRY_MMA", 1),
+                           .threads = knob("NF_TRY_PAGED_THREADS", 256)};
+    plan.columns = (int)nfi_max(nfi_ceil_pow2(pages->dims[4]), plan.mma ? MMA_COLUMNS : NFI_PAGED_GRANULE);
+    plan.heads = plan.mma             ? (int)nfi_min(MMA_HEADS, MOST_BLOCK_COLUMNS / plan.columns)
+                 : q->dtype == NF_F64 ? 1
+                                      : PORTABLE_HEADS;
+    while (q->dims[1] / pages->dims[2] % plan.heads != 0)
+        plan.heads--;
+    const int bytes = plan.mma || plan.heads == 1 ? KEY_BYTES_PER_THREAD : KEY_BYTES_PER_THREAD / 2;
+    plan.span = plan.threads * bytes / (plan.columns * nfi_element_bytes(q));
+    if (plan.mma)
+        plan.span = (int)nfi_max(plan.span, (int64_t)plan.threads / NFI_WARP * MMA_KEYS);
+    plan.units = q->dims[0] * q->dims[1] / plan.heads;
+    return plan;
+}
+
 /* The keys are split only as far as it takes to fill the card. */
 static attention_plan plan_attention(const nfi_call *call) {
-    const nfi_view *q = call->in[NFI_PAGED_Q], *pages = call->out[1];
-    const int64_t group = q->dims[1] / pages->dims[2];
-    attention_plan plan = {.threads = knob("NF_TRY_PAGED_THREADS", 256),
-                           .lanes = (int)nfi_ceil_pow2(pages->dims[4] / NFI_PAGED_GRANULE),
-                           .heads = q->dtype == NF_F64 ? 1 : MOST_HEADS};
-    while (group % plan.heads != 0)
-        plan.heads--;
-    plan.depth = (plan.heads == 1 ? knob("NF_TRY_PAGED_DEPTH", 8) * 2 : 8) / nfi_element_bytes(q);
-    plan.units = q->dims[0] * q->dims[1] / plan.heads;
+    attention_plan plan = plan_block(call);
     const int64_t room =
-        nfi_min((int64_t)BLOCKS_PER_MULTIPROCESSOR * nfi_cuda_card_of(call)->multiprocessors, NFI_PAGED_COUNTERS);
-    const int64_t longest = nfi_view_width(call->in[NFI_PAGED_TABLE]) * pages->dims[3];
-    const int64_t spans = nfi_ceil_div(longest, (int64_t)plan.threads / plan.lanes * plan.depth);
-    plan.splits = (int)nfi_max(nfi_min(nfi_min(room / plan.units, spans), knob("NF_TRY_SPLITS", MOST_SPLITS)), 1);
+        nfi_min((int64_t)knob("NF_TRY_ROOM", BLOCKS_PER_MULTIPROCESSOR) * nfi_cuda_card_of(call)->multiprocessors,
+                NFI_PAGED_COUNTERS);
+    const int64_t longest = nfi_view_width(call->in[NFI_PAGED_TABLE]) * call->out[1]->dims[3];
+    plan.splits = (int)nfi_max(nfi_min(nfi_min(room / plan.units, nfi_ceil_div(longest, plan.span)), MOST_SPLITS), 1);
     return plan;
 }
 
@@ -92,12 +105,12 @@ static nf_status attend(const nfi_call *call, nfi_scratch *scratch) {
     define_pages(&kernel, pages);
     nfi_cuda_define_operand(&kernel, "FREQUENCY", call->in[NFI_PAGED_FREQUENCIES]);
     nfi_cuda_define(&kernel, "THREADS", plan.threads);
-    nfi_cuda_define(&kernel, "RESIDENT", plan.heads > 2 ? 1 : 512 / plan.threads);
-    nfi_cuda_define(&kernel, "KEY_LANES", plan.lanes);
+    nfi_cuda_define(&kernel, "RESIDENT", (plan.mma ? plan.columns > 128 : plan.heads > 2) ? 1 : 512 / plan.threads);
+    nfi_cuda_define(&kernel, "MMA", plan.mma);
+    nfi_cuda_define(&kernel, "COLUMNS", plan.columns);
     nfi_cuda_define(&kernel, "HEADS", plan.heads);
-    nfi_cuda_define(&kernel, "DEPTH", plan.depth);
-    const nfi_cuda_grid grid = {
-        .blocks = plan.units * plan.splits, .threads = plan.threads, .starts_early = knob("NF_TRY_EARLY", 1)};
+    nfi_cuda_define(&kernel, "SPAN", plan.span);
+    const nfi_cuda_grid grid = {.blocks = plan.units * plan.splits, .threads = plan.threads, .starts_early = true};
     return nfi_cuda_launch(call, &kernel, grid, &params);
 }
 
@@ -106,7 +119,7 @@ nf_status nfi_cuda_paged_attention(const nfi_call *call) {
 }
 
 static bool has_vectors(const nfi_view *view) {
-    return view->strides[2] == 1 && (view->dims[2] | view->strides[0] | view->strides[1]) % NFI_PAGED_GRANULE == 0 &&
+    return (view->dims[2] | view->strides[0] | view->strides[1]) % NFI_PAGED_GRANULE == 0 &&
            (uintptr_t)view->data % NFI_VECTOR_BYTES == 0;
 }
 

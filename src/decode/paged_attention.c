@@ -156,14 +156,18 @@ static bool check_operands(nf_ctx *c, const nf_kv_cache *cache, nf_tensor *const
                        "%s: q, k or v needs gradients, which it does not compute; use nf_set_grad_enabled(c, 0)", op);
 }
 
-static nf_tensor *split_heads(nf_ctx *c, const nf_tensor *x, int64_t size) {
+static nf_tensor *split_heads(nf_ctx *c, nf_tensor *x, int64_t size) {
+    if (x->view.strides[1] != 1)
+        x = nf_contiguous(c, x);
+    if (!x)
+        return NULL;
     const nfi_view *v = &x->view;
     return alias(c, x,
                  (nfi_view){.data = v->data,
                             .dtype = v->dtype,
                             .ndim = 3,
                             .dims = {v->dims[0], v->dims[1] / size, size},
-                            .strides = {v->strides[0], v->strides[1] * size, v->strides[1]}});
+                            .strides = {v->strides[0], size, 1}});
 }
 
 static bool read_rope(attention *a) {
