@@ -100,10 +100,10 @@ static nf_tensor *feed_forward(nf_ctx *c, const nf_module *block, nf_tensor *x) 
 static nf_tensor *normalise(nf_ctx *c, const nf_module *m, int place, residual *r, bool goes_on) {
     const nf_transformer_opts *s = nfi_settings(m);
     const nf_module *norm = part(m, place);
+    nf_tensor *weight = nfi_member_tensor(norm, NFI_WEIGHT), *bias = nfi_member_tensor(norm, NFI_BIAS);
     if (!r->branch)
-        return nf_forward(c, norm, r->stream);
-    return nf_add_layer_norm(c, r->branch, r->stream, nfi_member_tensor(norm, NFI_WEIGHT),
-                             nfi_member_tensor(norm, NFI_BIAS), s->eps, goes_on ? &r->stream : NULL);
+        return (goes_on ? nfi_layer_norm_for_product : nf_layer_norm)(c, r->stream, weight, bias, s->eps);
+    return nf_add_layer_norm(c, r->branch, r->stream, weight, bias, s->eps, goes_on ? &r->stream : NULL);
 }
 
 static void run_branches(nf_ctx *c, const nf_module *block, residual *r, const nf_attention_opts *opts) {

@@ -15,6 +15,9 @@ nf_tensor *nfi_pointwise(nf_ctx *c, nfi_request request);
 /* a / count, or 0 where count is 0. No gradient goes to count. */
 nf_tensor *nfi_div_by_count(nf_ctx *c, nf_tensor *a, nf_tensor *count);
 
+/* nf_layer_norm, whose result under autocast is already the half that a matrix product would make of it. */
+nf_tensor *nfi_layer_norm_for_product(nf_ctx *c, nf_tensor *x, nf_tensor *weight, nf_tensor *bias, double eps);
+
 bool nfi_check_gelu_form(nf_ctx *c, const char *op, nf_gelu_form form);
 
 /* Gives an op's own row-major result its final shape. Unlike nf_reshape, it leaves the result writable. */

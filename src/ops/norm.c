@@ -7,6 +7,7 @@
 enum { X, RESIDUAL, WEIGHT, BIAS };
 enum { Y, SUM, STATS };
 
+/* A request has an `extra` if its result is for a matrix product. */
 static bool plan_norm(nf_ctx *c, nfi_plan *plan) {
     const nfi_view *x = plan->in[X], *residual = plan->in[RESIDUAL];
     const char *op = plan->name;
@@ -19,7 +20,8 @@ static bool plan_norm(nf_ctx *c, nfi_plan *plan) {
         !nfi_check_range(c, op, "eps", plan->request->attrs.norm.eps, 0, DBL_MAX))
         return false;
     const nf_dtype full = nfi_autocast_dtype(c, NFI_AUTOCAST_FULL, plan->dtype);
-    plan->out[Y] = nfi_layout(x, residual ? nfi_autocast_dtype(c, NFI_AUTOCAST_HALF, plan->dtype) : full);
+    const bool narrow = residual || plan->request->extra;
+    plan->out[Y] = nfi_layout(x, narrow ? nfi_autocast_dtype(c, NFI_AUTOCAST_HALF, plan->dtype) : full);
     if (residual) /* even when nobody wants it, since its dtype says how it is rounded before the norm */
         plan->out[SUM] = nfi_layout(x, full);
     if (plan->recording)
@@ -65,6 +67,13 @@ static nf_tensor *normalise(nf_ctx *c, nfi_request request, nf_tensor **sum) {
 nf_tensor *nf_layer_norm(nf_ctx *c, nf_tensor *x, nf_tensor *weight, nf_tensor *bias, double eps) {
     return normalise(c, (nfi_request){.op = NFI_OP_NORM, .in = {x, NULL, weight, bias}, .attrs.norm = {eps, false}},
                      NULL);
+}
+
+nf_tensor *nfi_layer_norm_for_product(nf_ctx *c, nf_tensor *x, nf_tensor *weight, nf_tensor *bias, double eps) {
+    static const bool yes = true;
+    return normalise(
+        c, (nfi_request){.op = NFI_OP_NORM, .in = {x, NULL, weight, bias}, .attrs.norm = {eps, false}, .extra = &yes},
+        NULL);
 }
 
 nf_tensor *nf_rms_norm(nf_ctx *c, nf_tensor *x, nf_tensor *weight, double eps) {
