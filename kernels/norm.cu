@@ -3,9 +3,6 @@
 #include "overlap.cuh"
 #include "rows.cuh"
 
-#ifndef TRY
-#define TRY 0
-#endif
 using T = wide<X>;
 using Input = ChunkPair<X, RESIDUAL>;
 
@@ -40,17 +37,12 @@ template <class In> DEVICE void prefetch_row(const void *data, i64 row, Column w
 extern "C" __global__ void __launch_bounds__(THREADS, (RESIDENT_THREADS + THREADS - 1) / THREADS)
     norm_forward(const nfi_norm_params params) {
     __shared__ T slots[2][THREADS / WARP];
-    RowPlace place(params.rows, params.width);
-    if (TRY & 1) {
-        place.row = params.rows - 1 - place.row;
-        place.start = place.row * params.width;
-    }
-    const i64 ahead = TRY & 1 ? place.row - params.rows_ahead : place.row + params.rows_ahead;
+    const RowPlace place(params.rows, params.width);
     follow_previous_kernel();
     auto row = read_rows<X, RESIDUAL>(place, params.x, params.residual);
-    if (!STREAMED && !(TRY & 4) && ahead >= 0 && ahead < params.rows) {
-        prefetch_row<X>(params.x, ahead, place.width);
-        prefetch_row<RESIDUAL>(params.residual, ahead, place.width);
+    if (!STREAMED && place.row + params.rows_ahead < params.rows) {
+        prefetch_row<X>(params.x, place.row + params.rows_ahead, place.width);
+        prefetch_row<RESIDUAL>(params.residual, place.row + params.rows_ahead, place.width);
     }
 
     const auto load_affine = [&](Column column) {
@@ -95,7 +87,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, (RESIDENT_THREADS + THREAD
         T values[VEC], weight[VEC], bias[VEC];
         input_values(input, values);
         if (is_present<RESIDUAL> && params.sum)
-            store_passing<SUM, (TRY & 2) != 0>(params.sum, place.start + column, values);
+            store_values<SUM>(params.sum, place.start + column, values);
         unpack(affine.first, weight);
         unpack(affine.second, bias);
 #pragma unroll

@@ -8,9 +8,6 @@
 #include "overlap.cuh"
 #include "rows.cuh"
 
-#ifndef TRY
-#define TRY 0
-#endif
 using T = wide<X>;
 
 template <int BYTES> DEVICE void copy_async(void *shared, const void *global) {
@@ -146,13 +143,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) norm_backward(const nfi
     const Stream<X, STAGED_BYTES<DY>> x = {params.x};
     const Stream<DSUM, STAGED_BYTES<DY> + STAGED_BYTES<X>> dsum = {params.dsum};
 
-    const auto turned = [&](i64 row) { return TRY & 1 && !STREAMED ? params.rows - 1 - row : row; };
     const auto request = [&](int stage, i64 row) {
         if (row < params.rows) {
             for_each_chunk(first, width, [&](int c) {
-                dy.request(stage, turned(row) * params.width + first, c);
-                x.request(stage, turned(row) * params.width + first, c);
-                dsum.request(stage, turned(row) * params.width + first, c);
+                dy.request(stage, row * params.width + first, c);
+                x.request(stage, row * params.width + first, c);
+                dsum.request(stage, row * params.width + first, c);
             });
         }
         if constexpr (STAGES > 0)
@@ -163,17 +159,17 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) norm_backward(const nfi
 #pragma unroll
     for (int stage = 0; stage < AHEAD; stage++)
         request(stage, row + stage * step);
-    Stats next = row < params.rows ? load_stats(params, turned(row)) : Stats{};
+    Stats next = row < params.rows ? load_stats(params, row) : Stats{};
     const WEIGHT *weight = place_weight<WEIGHT>(params.weight, first, width);
 
     T dweight[CHUNKS][VEC] = {}, dbias[CHUNKS][VEC] = {};
     for (int stage = 0, turn = 0; row - team < params.rows; row += step, turn ^= 1) {
         const bool real = TEAMS == 1 || row < params.rows;
-        const i64 at = turned(row) * params.width + first;
+        const i64 at = row * params.width + first;
         const Stats stats = next;
         request(stage == 0 ? AHEAD : stage - 1, row + AHEAD * step);
         if (row + step < params.rows)
-            next = load_stats(params, turned(row + step));
+            next = load_stats(params, row + step);
         if constexpr (STAGES > 0)
             wait_for_copies<AHEAD>();
 
@@ -207,7 +203,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) norm_backward(const nfi
                 unpack(dsum.read(stage, at, c), dx);
                 terms_of(c).add_gradient(means, stats.scale, dx);
                 store_values<DX>(params.dx, at + c * CHUNK_STEP, dx);
-                store_passing<DRESIDUAL, (TRY & 2) != 0>(params.dresidual, at + c * CHUNK_STEP, dx);
+                store_values<DRESIDUAL>(params.dresidual, at + c * CHUNK_STEP, dx);
             });
         }
         stage = stage == AHEAD ? 0 : stage + 1;

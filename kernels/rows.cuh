@@ -73,13 +73,6 @@ template <class Load> DEVICE auto read_row(Column width, Load load) {
     return Row<decltype(load(0)), Load>(width, load);
 }
 
-template <class Out, bool PASSING, class C, int N> DEVICE void store_passing(void *data, i64 offset, const C (&values)[N]) {
-    if constexpr (PASSING && is_same<Out, f32> && N == 4)
-        asm volatile("st.global.cs.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(static_cast<f32 *>(data) + offset), "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3]));
-    else
-        store_values<Out>(data, offset, values);
-}
-
 // The chunks of two operands that are read together.
 template <class A, class B> struct ChunkPair {
     Vec<A, VEC> first;

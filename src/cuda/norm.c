@@ -2,8 +2,6 @@
 #include "cuda/layout.h"
 #include "norm_params.h"
 
-#include <stdlib.h>
-
 nf_status nfi_cuda_norm(const nfi_call *call) {
     const nfi_view *x = call->in[0], *residual = call->in[1], *weight = call->in[2], *bias = call->in[3];
     const nfi_view *y = call->out[0], *sum = call->out[1], *stats = call->out[2];
@@ -41,8 +39,6 @@ nf_status nfi_cuda_norm(const nfi_call *call) {
     nfi_cuda_define_operand(&kernel, "Y", y);
     nfi_cuda_define_type(&kernel, "SUM", sum ? sum->dtype : nfi_compute_dtype(x->dtype));
     nfi_cuda_define(&kernel, "RMS", call->attrs.norm.rms);
-    if (getenv("NF_TRY_NORM"))
-        nfi_cuda_define(&kernel, "TRY", atoi(getenv("NF_TRY_NORM")));
     /* Far enough ahead to cover the latency of memory, and near enough that L2 still has the row. */
     const int64_t ahead_bytes = nfi_cuda_card_of(call)->l2_bytes / 14;
     params.rows_ahead = ahead_bytes / (params.width * (nfi_element_bytes(x) + nfi_element_bytes(residual))) + 1;
@@ -119,8 +115,6 @@ static nf_status run_backward(const nfi_call *call, nfi_scratch *scratch) {
     nfi_cuda_define(&kernel, "WANT_DWEIGHT", o->dweight != NULL);
     nfi_cuda_define(&kernel, "WANT_DBIAS", o->dbias != NULL);
     nfi_cuda_define(&kernel, "RMS", call->attrs.norm.rms);
-    if (getenv("NF_TRY_NORM"))
-        nfi_cuda_define(&kernel, "TRY", atoi(getenv("NF_TRY_NORM")));
     const nfi_cuda_grid by_rows = nfi_cuda_define_rows(&kernel, &plan, params.rows);
     nfi_cuda_grid grid = by_rows;
     grid.starts_early = true;
