@@ -34,15 +34,17 @@ DEVICE void load_box(void *target, const nfi_tensor_map &map, HeadPlace at, Barr
                  : "memory");
 }
 
-// One read of L2 that lands at the same address, and counts on the same barrier, in each of the cluster's blocks.
+// One read of L2 that lands at the same address, and counts on the same barrier, in BLOCKS of the cluster's blocks:
+// those with a bit in the mask.
 template <int BLOCKS>
-DEVICE void broadcast_box(void *target, const nfi_tensor_map &map, MatrixPlace at, Barrier &full) {
+DEVICE void broadcast_box(void *target, const nfi_tensor_map &map, MatrixPlace at, Barrier &full,
+                          u16 mask = (1 << BLOCKS) - 1) {
     if constexpr (BLOCKS == 1)
         load_box(target, map, at, full);
     else
         asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
                      "[%0], [%1, {%3, %4}], [%2], %5;" ::"r"(shared_address(target)),
-                     "l"(&map), "r"(shared_address(&full)), "r"(at.column), "r"(at.row), "h"((u16)((1 << BLOCKS) - 1))
+                     "l"(&map), "r"(shared_address(&full)), "r"(at.column), "r"(at.row), "h"(mask)
                      : "memory");
 }
 
@@ -70,6 +72,31 @@ DEVICE void store_box(const nfi_tensor_map &map, HeadPlace at, const void *sourc
     asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%2, %3, %4, %5}], [%1];" ::"l"(&map),
                  "r"(shared_address(source)), "r"(at.column), "r"(at.row), "r"(at.head), "r"(at.batch)
                  : "memory");
+}
+
+// A box that nothing will use again soon, and that L2 should therefore give up first.
+struct PassingPlace : MatrixPlace {};
+constexpr u64 EVICT_FIRST = 0x12f0000000000000;
+
+DEVICE void load_box(void *target, const nfi_tensor_map &map, PassingPlace at, Barrier &full) {
+    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+                 "[%0], [%1, {%3, %4}], [%2], %5;" ::"r"(shared_address(target)),
+                 "l"(&map), "r"(shared_address(&full)), "r"(at.column), "r"(at.row), "l"(EVICT_FIRST)
+                 : "memory");
+}
+
+DEVICE void store_box(const nfi_tensor_map &map, PassingPlace at, const void *source) {
+    asm volatile(
+        "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group.L2::cache_hint [%0, {%2, %3}], [%1], %4;" ::"l"(&map),
+        "r"(shared_address(source)), "r"(at.column), "r"(at.row), "l"(EVICT_FIRST)
+        : "memory");
+}
+
+DEVICE void add_box(const nfi_tensor_map &map, MatrixPlace at, const void *source) {
+    asm volatile(
+        "cp.reduce.async.bulk.tensor.2d.global.shared::cta.add.tile.bulk_group [%0, {%2, %3}], [%1];" ::"l"(&map),
+        "r"(shared_address(source)), "r"(at.column), "r"(at.row)
+        : "memory");
 }
 
 DEVICE void add_floats(void *target, const void *source, int bytes) {

@@ -6,7 +6,8 @@
 
 #ifdef ENTRY_sum_partials
 extern "C" __global__ void __launch_bounds__(NFI_PARTIALS_THREADS) sum_partials(const nfi_partials_params params) {
-    constexpr int ROWS = NFI_PARTIALS_THREADS / NFI_PARTIALS_COLUMNS, BATCH = 12;
+    constexpr int ROWS = NFI_PARTIALS_THREADS / NFI_PARTIALS_COLUMNS;
+    constexpr int BATCH = is_present<SECOND> || sizeof(WIDE) > 4 ? 12 : 32;
     __shared__ WIDE slots[2 * NFI_PARTIALS_THREADS];
     follow_previous_kernel();
     const i64 column = (i64)blockIdx.x * NFI_PARTIALS_COLUMNS + threadIdx.x % NFI_PARTIALS_COLUMNS;

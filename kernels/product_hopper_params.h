@@ -6,12 +6,15 @@
 
 /* A warp's slots for results on their way out. A second costs the ring a stage, and gains more by letting a store leave
  * while the next is worked out. Four also hold what an epilogue reads. */
-enum { NFI_OUTBOX_SLOTS = 2, NFI_INBOX_SLOTS = 4 };
+#ifndef NFI_OUTBOX_SLOTS
+enum { NFI_OUTBOX_SLOTS = 2 };
+#endif
+enum { NFI_INBOX_SLOTS = 4 };
 
 typedef struct {
     nfi_tensor_map x, weight, y;
     int rows, columns, k_steps;
-    unsigned row_tiles, column_tiles; /* a row tile is a whole cluster's */
+    unsigned row_tiles, column_tiles; /* of a whole cluster */
     unsigned band;                    /* row tiles that are taken across the columns together */
 } nfi_hopper_product;
 
@@ -19,7 +22,7 @@ typedef struct {
     nfi_hopper_product product;
     nfi_tensor_map pre;
     const void *bias; /* nullable; aligned to 4 bytes */
-} nfi_hopper_linear_gelu;
+} nfi_hopper_linear;
 
 typedef struct {
     nfi_hopper_product product;
@@ -45,10 +48,10 @@ typedef struct {
     void *errors, *fault;
     float *losses, *counted, *factors, *target_logits;
     nfi_logit_row *rows;
-    nfi_logit_share *shares; /* [column tiles, rows] */
+    nfi_logit_share *shares; /* [share_count, rows] */
     int *overflowed;
     long long ignored;
-    int classes, depth, fault_kind;
+    int classes, depth, share_count, fault_kind;
     int again; /* the kernel does nothing unless *overflowed */
 } nfi_hopper_logit_errors;
 

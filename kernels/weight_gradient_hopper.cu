@@ -5,6 +5,8 @@
 // their operands once, and add their results to memory. The two blocks of a cluster share their loads of dy. Spare
 // warps sum its columns while it is in shared memory.
 //
+// A job ends with one more turn of the ring, whose stage is left empty for the results to leave through.
+//
 // ELEMENT  f16 or bf16
 #include "hopper_tma.cuh"
 #include "operand.cuh"
@@ -17,9 +19,24 @@ constexpr int ROWS = NFI_DWEIGHT_ROWS, COLUMNS = NFI_DWEIGHT_COLUMNS, CLUSTER = 
 constexpr int STAGES = NFI_DWEIGHT_STAGES, CONSUMERS = 2, PARTS = ROWS / 64 / CONSUMERS, DY_SLABS = ROWS / SLAB;
 constexpr int BIAS_WARPS = DY_SLABS / CLUSTER;
 
+// 16 rows of f32 in TMA's swizzle.
+struct alignas(1024) Box {
+    static constexpr int WIDTH = NFI_DWEIGHT_BOX_COLUMNS;
+    u8 rows[NFI_STORE_ROWS][SLAB_ROW_BYTES];
+};
+constexpr int WARP_BOXES = 3;
+
+union Stage {
+    struct {
+        Tile<SLAB, ROWS> dy;
+        Tile<SLAB, COLUMNS> x;
+    } in;
+    Box out[CONSUMERS * GROUP_WARPS][WARP_BOXES];
+};
+static_assert(sizeof(Stage) == (ROWS + COLUMNS) * SLAB_ROW_BYTES, "the results fit where the operands were");
+
 struct Shared {
-    Tile<SLAB, ROWS> dy[STAGES];
-    Tile<SLAB, COLUMNS> x[STAGES];
+    Stage stages[STAGES];
     Ring<STAGES> ring;
 };
 
@@ -59,27 +76,23 @@ DEVICE void produce(const Params &p, Shared &shared) {
             Barrier &full = shared.ring.claim(at);
             if (!elected())
                 continue;
-            full.arrive_expecting(shared.dy[0].BYTES + shared.x[0].BYTES);
+            full.arrive_expecting(sizeof(Stage));
 #pragma unroll
             for (int i = 0; i < DY_SLABS / CLUSTER; i++) {
                 const int slab = i * CLUSTER + blockIdx.x % CLUSTER;
-                broadcast_box<CLUSTER>(shared.dy[at.stage].slabs[slab], p.dy, {step * SLAB, job.row + slab * SLAB},
-                                       full);
+                broadcast_box<CLUSTER>(shared.stages[at.stage].in.dy.slabs[slab], p.dy,
+                                       {step * SLAB, job.row + slab * SLAB}, full);
             }
 #pragma unroll
             for (int slab = 0; slab < COLUMNS / SLAB; slab++)
-                load_box(shared.x[at.stage].slabs[slab], p.x, MatrixPlace{step * SLAB, job.column + slab * SLAB}, full);
+                load_box(shared.stages[at.stage].in.x.slabs[slab], p.x,
+                         MatrixPlace{step * SLAB, job.column + slab * SLAB}, full);
         }
+        Barrier &vacant = shared.ring.claim(at);
+        if (elected())
+            vacant.arrive();
+        at.advance();
     });
-}
-
-DEVICE void add_pair(f32 *target, f32 first, f32 second) {
-#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1201
-    asm volatile("red.global.add.v2.f32 [%0], {%1, %2};" ::"l"(target), "f"(first), "f"(second) : "memory");
-#else
-    atomicAdd(target, first);
-    atomicAdd(target + 1, second);
-#endif
 }
 
 // A lane keeps to 8 columns, and takes every fourth row.
@@ -102,10 +115,10 @@ DEVICE void sum_columns(const Params &p, Shared &shared, int warp) {
         const int slab = job.column / COLUMNS + warp * p.across * CLUSTER;
         const bool wanted = p.dbias && slab < DY_SLABS;
         f32 sums[8] = {};
-        for (int step = 0; step < job.steps; step++, at.advance()) {
+        for (int step = 0; step <= job.steps; step++, at.advance()) {
             shared.ring.await(at);
-            if (wanted)
-                add_rows(shared.dy[at.stage].slabs[slab], sums);
+            if (wanted && step < job.steps)
+                add_rows(shared.stages[at.stage].in.dy.slabs[slab], sums);
             __syncwarp();
             shared.ring.release_in_cluster<CLUSTER>(at.stage);
         }
@@ -114,11 +127,9 @@ DEVICE void sum_columns(const Params &p, Shared &shared, int warp) {
         for (int i = 0; i < 8; i++) {
             sums[i] += shuffle_xor(sums[i], 8);
             sums[i] += shuffle_xor(sums[i], 16);
-        }
-#pragma unroll
-        for (int i = 0; i < 8; i += 2)
             if (wanted && threadIdx.x % WARP < 8 && column < p.rows)
-                add_pair(p.dbias + column + i, sums[i], sums[i + 1]);
+                atomicAdd(p.dbias + column + i, sums[i]);
+        }
     });
 }
 
@@ -128,24 +139,42 @@ DEVICE void start_step(Shared &shared, Cursor<STAGES> at, int group, f32 (&sums)
     begin_products();
 #pragma unroll
     for (int part = 0; part < PARTS; part++)
-        multiply<Element, SLAB, ADD>(sums[part], by_columns(shared.dy[at.stage], group * PARTS + part),
-                                     by_columns(shared.x[at.stage]));
+        multiply<Element, SLAB, ADD>(sums[part], by_columns(shared.stages[at.stage].in.dy, group * PARTS + part),
+                                     by_columns(shared.stages[at.stage].in.x));
     commit_products();
 }
 
-DEVICE void store_sums(const Params &p, int row, int column, const f32 (&sums)[COLUMNS / 2]) {
-    row += first_row_in_warp();
-    f32 *corner = p.dweight + (i64)row * p.columns + column + first_column();
+DEVICE void fill_box(Box &box, const f32 *sums) {
 #pragma unroll
-    for (int i = 0; i < COLUMNS / 2; i += 2) {
-        f32 *target = corner + (i64)8 * row_of_sum(i) * p.columns + column_of_sum(i);
-        if (row + 8 * row_of_sum(i) >= p.rows || column + column_of_sum(i) >= p.columns)
-            continue;
-        if (p.overwrites)
-            *reinterpret_cast<float2 *>(target) = {sums[i], sums[i + 1]};
-        else
-            add_pair(target, sums[i], sums[i + 1]);
+    for (int i = 0; i < Box::WIDTH / 2; i += 2) {
+        const int row = first_row_in_warp() + 8 * row_of_sum(i),
+                  byte = (first_column() + column_of_sum(i)) * sizeof(f32);
+        *reinterpret_cast<float2 *>(&box.rows[row][byte ^ row % 8 * 16]) = {sums[i], sums[i + 1]};
     }
+}
+
+// TMA moves whole lines, which takes a fraction of the time that the threads' own stores of 8 bytes would.
+DEVICE void store_sums(const Params &p, Box (&boxes)[WARP_BOXES], MatrixPlace corner,
+                       const f32 (&sums)[PARTS][COLUMNS / 2]) {
+    constexpr int PART_BOXES = COLUMNS / Box::WIDTH;
+#pragma unroll
+    for (int i = 0; i < PARTS * PART_BOXES; i++) {
+        const int part = i / PART_BOXES, column = i % PART_BOXES * Box::WIDTH;
+        Box &box = boxes[i % WARP_BOXES];
+        await_stores<WARP_BOXES - 1>();
+        fill_box(box, sums[part] + column / 2);
+        publish_shared();
+        __syncwarp();
+        if (elected()) {
+            const MatrixPlace at = {corner.row + 64 * part, corner.column + column};
+            if (p.overwrites)
+                store_box(p.dweight_map, at, &box);
+            else
+                add_box(p.dweight_map, at, &box);
+            commit_stores();
+        }
+    }
+    await_stores<0>();
 }
 
 DEVICE void consume(const Params &p, Shared &shared, int warp) {
@@ -164,9 +193,12 @@ DEVICE void consume(const Params &p, Shared &shared, int warp) {
         await_products<0>(sums[0], sums[PARTS - 1]);
         shared.ring.release_in_cluster<CLUSTER>(at.stage);
         at.advance();
-#pragma unroll
-        for (int part = 0; part < PARTS; part++)
-            store_sums(p, job.row + 64 * (group * PARTS + part) + 16 * (warp % GROUP_WARPS), job.column, sums[part]);
+
+        shared.ring.await(at);
+        store_sums(p, shared.stages[at.stage].out[warp],
+                   {job.row + 64 * group * PARTS + 16 * (warp % GROUP_WARPS), job.column}, sums);
+        shared.ring.release_in_cluster<CLUSTER>(at.stage);
+        at.advance();
     });
 }
 
@@ -175,7 +207,7 @@ extern "C" __global__ void __launch_bounds__((CONSUMERS + 1) * WARPGROUP, 1)
     weight_gradient_hopper(const __grid_constant__ Params p) {
     Shared &shared = *reinterpret_cast<Shared *>(dynamic_shared());
     if (threadIdx.x == 0) {
-        prefetch_maps(p.dy, p.x);
+        prefetch_maps(p.dy, p.x, p.dweight_map);
         shared.ring.init((CONSUMERS * GROUP_WARPS + BIAS_WARPS) * CLUSTER);
         publish_barriers();
     }

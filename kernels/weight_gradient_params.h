@@ -6,10 +6,10 @@
 
 /* A block's tile of dweight. A cluster's two lie side by side. */
 enum { NFI_DWEIGHT_ROWS = 256, NFI_DWEIGHT_COLUMNS = 192, NFI_DWEIGHT_CLUSTER = 2, NFI_DWEIGHT_STAGES = 4 };
-enum { NFI_DWEIGHT_CLEAR_THREADS = 256 };
+enum { NFI_DWEIGHT_BOX_COLUMNS = 32, NFI_DWEIGHT_CLEAR_THREADS = 256 };
 
 typedef struct {
-    nfi_tensor_map dy, x;
+    nfi_tensor_map dy, x, dweight_map;
     float *dweight, *dbias; /* dbias is nullable */
     int rows, columns;      /* of dweight */
     int tiles, across;      /* counted in clusters' tiles */

@@ -69,6 +69,7 @@ int main(int argc, char **argv) {
     add_linear("_one_output", BF16 | F32, (case_input){INPUT("x", 9, 7)}, 1);
     add_linear("_autocast", NFI_HALVES, (case_input){INPUT("x", 2, 65, 64), .wide = true}, 192);
     add_linear("_odd_rows", BF16, (case_input){INPUT("x", 517, 515), .wide = true}, 521);
+    add_linear("_whole_tiles", F16, (case_input){INPUT("x", 760, 376)}, 384);
     add_linear("_50257", BF16, (case_input){INPUT("x", 5, 16)}, 50257);
     return run_cases(argc, argv);
 }

@@ -4,8 +4,6 @@
 #include "cuda/layout.h"
 #include "cuda/product_hopper.h"
 
-#include <stdlib.h>
-
 /* Fills in what the kernels share, and launches. */
 static nf_status launch(const nfi_call *call, const char *entry, const nfi_view *logits, const nfi_view *targets,
                         nfi_cross_entropy_params *params) {
@@ -60,7 +58,7 @@ nf_status nfi_cuda_cross_entropy_backward(const nfi_call *call) {
 }
 
 nf_status nfi_cuda_logit_errors(const nfi_call *call) {
-    if (nfi_cuda_logit_errors_fit_hopper(call) && !getenv("NF_TRY_PLAIN_LOSS"))
+    if (nfi_cuda_logit_errors_fit_hopper(call))
         return nfi_cuda_with_scratch(call, nfi_cuda_logit_errors_hopper);
     NFI_TRY(nfi_compose_logits(call));
     nfi_cross_entropy_params params = {

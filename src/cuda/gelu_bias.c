@@ -4,8 +4,6 @@
 #include "cuda/product_hopper.h"
 #include "gelu_bias_params.h"
 
-#include <stdlib.h>
-
 static nf_status run_without_bias(const nfi_call *call) {
     nfi_call pointwise = *call;
     pointwise.op = call->attrs.gelu_form == NF_GELU_TANH ? NFI_OP_GELU_TANH_GRAD : NFI_OP_GELU_ERF_GRAD;
@@ -51,7 +49,6 @@ nf_status nfi_cuda_gelu_bias_backward(const nfi_call *call) {
 }
 
 nf_status nfi_cuda_gelu_linear_backward(const nfi_call *call) {
-    return nfi_cuda_gelu_backward_fits_hopper(call) && !getenv("NF_TRY_PLAIN_GELU")
-               ? nfi_cuda_with_scratch(call, nfi_cuda_gelu_backward_hopper)
-               : nfi_compose_gelu_linear_backward(call);
+    return nfi_cuda_gelu_backward_fits_hopper(call) ? nfi_cuda_with_scratch(call, nfi_cuda_gelu_backward_hopper)
+                                                    : nfi_compose_gelu_linear_backward(call);
 }

@@ -52,7 +52,6 @@ typedef struct {
     uint32_t alignments[MATRICES];
     int32_t batch, compute, accumulate;
     uint32_t epilogue, reductions;
-    int64_t rank;
 } problem;
 
 typedef struct {
@@ -186,8 +185,7 @@ static problem describe(const nfi_gemm *gemm, bool tf32) {
     describe_matrix(&p, SECOND, &gemm->a, gemm->dtype, gemm->m, gemm->k, 0);
     /* The epilogue's vectors have no alignment setting of their own, and are accessed as the result is. */
     describe_matrix(&p, RESULT, &gemm->out, gemm->out_dtype, gemm->m, gemm->n,
-                    (uintptr_t)gemm->bias | (uintptr_t)gemm->pre | (uintptr_t)gemm->row_sums);
-    p.rank = getenv("NF_TRY_ALGO") ? atoi(getenv("NF_TRY_ALGO")) : 0;
+                    (uintptr_t)gemm->bias | (uintptr_t)gemm->pre);
     if (gemm->dtype == NF_F64)
         p.compute = CUBLAS_COMPUTE_64F;
     else if (gemm->dtype == NF_F32 && tf32)
@@ -196,8 +194,6 @@ static problem describe(const nfi_gemm *gemm, bool tf32) {
         p.epilogue = gemm->pre ? CUBLASLT_EPILOGUE_GELU_AUX : CUBLASLT_EPILOGUE_GELU;
     if (gemm->bias)
         p.epilogue |= CUBLASLT_EPILOGUE_BIAS;
-    if (gemm->row_sums)
-        p.epilogue = CUBLASLT_EPILOGUE_BGRADB;
     if (!p.epilogue)
         p.epilogue = CUBLASLT_EPILOGUE_DEFAULT;
     /* The other schemes round the partial sums of a split k to the result's type. */
@@ -234,9 +230,8 @@ static cublasStatus_t create_descriptors(plan *p) {
 }
 
 static cublasStatus_t set_epilogue_operands(const plan *p, const nfi_gemm *gemm) {
-    const void *vector = gemm->bias ? gemm->bias : gemm->row_sums;
-    if (vector)
-        LT_TRY(lt.cublasLtMatmulDescSetAttribute(p->operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, &vector,
+    if (gemm->bias)
+        LT_TRY(lt.cublasLtMatmulDescSetAttribute(p->operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, &gemm->bias,
                                                  sizeof(void *)));
     if (!gemm->pre)
         return CUBLAS_STATUS_SUCCESS;
@@ -263,12 +258,11 @@ static cublasStatus_t choose_algorithm(cublasLtHandle_t handle, cublasLtMatmulPr
     for (int i = 0; i < NFI_COUNT(settings); i++)
         LT_TRY(lt.cublasLtMatmulPreferenceSetAttribute(preference, settings[i].attribute, &settings[i].value,
                                                        sizeof(uint32_t)));
-    cublasLtMatmulHeuristicResult_t found[16] = {0};
+    cublasLtMatmulHeuristicResult_t best = {0};
     int count = 0;
-    const cublasStatus_t result = lt.cublasLtMatmulAlgoGetHeuristic(
-        handle, p->operation, p->layouts[FIRST], p->layouts[SECOND], p->layouts[RESULT], p->layouts[RESULT], preference,
-        (int)p->problem.rank + 1, found, &count);
-    const cublasLtMatmulHeuristicResult_t best = found[count > 0 ? count - 1 : 0];
+    const cublasStatus_t result =
+        lt.cublasLtMatmulAlgoGetHeuristic(handle, p->operation, p->layouts[FIRST], p->layouts[SECOND],
+                                          p->layouts[RESULT], p->layouts[RESULT], preference, 1, &best, &count);
     p->supported = result == CUBLAS_STATUS_SUCCESS && count > 0 && best.state == CUBLAS_STATUS_SUCCESS;
     p->algorithm = best.algo;
     const bool refused = result == CUBLAS_STATUS_NOT_SUPPORTED || result == CUBLAS_STATUS_INVALID_VALUE ||
@@ -344,7 +338,7 @@ static cublasStatus_t multiply(const nfi_call *call, const plan *p, const nfi_ge
 
 nf_status nfi_cuda_gemm(const nfi_call *call, const nfi_gemm *gemm, bool *ran) {
     const nfi_cuda_queue *queue = nfi_cuda_queue_of(call);
-    if (nfi_cuda_gemm_wants_padding(gemm) && !getenv("NF_TRY_NO_PAD"))
+    if (nfi_cuda_gemm_wants_padding(gemm))
         return nfi_cuda_padded_gemm(call, gemm, ran);
     const bool small = nfi_cuda_gemm_is_small(call, gemm);
     *ran = small || queue->rehearsal || queue->previewing;

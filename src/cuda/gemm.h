@@ -17,7 +17,7 @@ typedef struct {
     int64_t batch, m, n, k;
     nfi_gemm_matrix a, b, out; /* out is never transposed */
     const void *bias;          /* nullable; [n], of out_dtype */
-    void *row_sums;            /* nullable, and not with a bias; [m], of out_dtype, for the sums of a's rows */
+    void *row_sums;            /* nullable, and only for a small product; [m], for the sums of a's rows */
     bool accumulate;           /* adds to what out holds */
     bool gelu;                 /* the tanh form */
     void *pre;                 /* nullable; laid out as out, for what GELU was applied to */

@@ -10,8 +10,6 @@
 #include "cuda/product_hopper.h"
 #include "cuda/small_gemm.h"
 
-#include <stdlib.h>
-
 /* Some of cuBLASLt's kernels put the batch, or tiles of m or n, on a grid axis that ends at 65535. */
 enum { MOST_BATCH = 65535, MOST_SIDE = 1 << 20, MOST_DEPTH = 1 << 30 };
 
@@ -248,9 +246,8 @@ nf_status nfi_cuda_matmul(const nfi_call *call) {
         return nfi_cuda_as_matvec(call);
     if (nfi_view_width(call->in[0]) == 0)
         return call->in[2] ? spread_bias(call, call->out[0]) : nfi_call_fill(call, call->out[0], 0);
-    nf_status tried = NF_OK;
-    if (nfi_cuda_try_plain_hopper(call, &tried))
-        return tried;
+    if (nfi_cuda_matmul_prefers_hopper(call))
+        return nfi_cuda_matmul_hopper(call);
     nfi_scratch scratch = {.call = call};
     const nf_status status = multiply_by_any_means(&scratch);
     nfi_scratch_free(&scratch);
@@ -269,7 +266,7 @@ static nf_status weight_gradient_in_two(const nfi_call *call, nfi_scratch *scrat
 }
 
 nf_status nfi_cuda_weight_gradient(const nfi_call *call) {
-    if (nfi_cuda_weight_gradient_fits_hopper(call))
+    if (nfi_cuda_weight_gradient_prefers_hopper(call))
         return nfi_cuda_weight_gradient_hopper(call);
     const nfi_view *dy = call->in[0], *x = call->in[1], *dweight = call->out[0], *dbias = call->out[1];
     nfi_gemm gemm = {.dtype = x->dtype,
@@ -285,14 +282,14 @@ nf_status nfi_cuda_weight_gradient(const nfi_call *call) {
                      .accumulate = call->in[2] != NULL};
     const bool fits = gemm.k > 0 && gemm.k <= MOST_DEPTH && gemm.n > 0 && nfi_max(gemm.m, gemm.n) <= MOST_SIDE;
     bool ran = false;
-    if (fits && dbias && (nfi_cuda_gemm_is_small(call, &gemm) || (x->dtype != NF_F64 && getenv("NF_TRY_BGRAD"))))
+    if (fits && dbias && nfi_cuda_gemm_is_small(call, &gemm))
         NFI_TRY(nfi_cuda_gemm(call, &gemm, &ran));
     if (ran)
         return NF_OK;
     gemm.row_sums = NULL;
     if (dbias)
         NFI_TRY(nfi_call_sum_rows(call, dbias, dy));
-    if (fits && !getenv("NF_TRY_HALF_DW"))
+    if (fits)
         NFI_TRY(nfi_cuda_gemm(call, &gemm, &ran));
     return ran ? NF_OK : nfi_cuda_with_scratch(call, weight_gradient_in_two);
 }

@@ -20,13 +20,13 @@ enum {
     INBOX_BYTES = CONSUMER_WARPS * NFI_INBOX_SLOTS * NFI_STORE_BYTES + BARRIER_BYTES
 };
 
-static const char *refusal(const nfi_call *call, const nfi_view *y) {
+static const char *refusal(const nfi_call *call, const nfi_view *weight, const nfi_view *y) {
     const nfi_view *x = call->in[0];
     if (nfi_cuda_card_of(call)->tier < NFI_TIER_HOPPER)
         return "Hopper's kernel is not available on this card, or NF_KERNELS rules it out";
     if (!nfi_is_half(x->dtype))
         return "Hopper's kernel takes only f16 and bf16";
-    if (!nfi_cuda_tma_fits(x) || !nfi_cuda_tma_fits(call->in[1]) || !nfi_cuda_tma_fits(y) || y->dims[1] % 8 != 0)
+    if (!nfi_cuda_tma_fits(x) || !nfi_cuda_tma_fits(weight) || !nfi_cuda_tma_fits(y) || y->dims[1] % 8 != 0)
         return "Hopper's kernel needs rows that are aligned to 16 bytes";
     if (nfi_max(nfi_max(x->dims[0], x->dims[1]), y->dims[1]) > 1 << 30)
         return "Hopper's kernel counts rows in 32 bits";
@@ -34,21 +34,28 @@ static const char *refusal(const nfi_call *call, const nfi_view *y) {
 }
 
 typedef struct {
-    int rows, columns, cluster;
+    int rows, columns;
+    int down, across; /* the blocks of a cluster */
 } tiling;
 
 /* From the one that moves least data for each product to the one that spreads a small problem furthest. */
-static const tiling tilings[] = {{128, 192, 2}, {128, 192, 1}, {128, 128, 2}, {128, 128, 1}, {64, 128, 1}, {64, 64, 1}};
+static const tiling tilings[] = {{128, 192, 2, 1}, {128, 192, 1, 1}, {128, 128, 2, 1},
+                                 {128, 128, 1, 1}, {64, 128, 1, 1},  {64, 64, 1, 1}};
+
+static int64_t count_waves(const nfi_call *call, int64_t columns, tiling tile) {
+    const int64_t down = nfi_round_up(nfi_ceil_div(call->in[0]->dims[0], tile.rows), tile.down);
+    const int64_t across = nfi_round_up(nfi_ceil_div(columns, tile.columns), tile.across);
+    return nfi_ceil_div(down * across, nfi_cuda_card_of(call)->multiprocessors);
+}
 
 /* A rough count of cycles. A step is bound by the tensor cores or by L2, and a tile's epilogue hides behind the next
  * tile's steps if there are enough of them. */
 static double estimate_cycles(const nfi_call *call, int64_t columns, tiling tile) {
     const double sums_per_cycle = 32, bytes_per_cycle = 56, epilogue_cycles_per_sum = 0.2;
     const int64_t rows = call->in[0]->dims[0];
-    const int64_t tiles = nfi_ceil_div(rows, (int64_t)tile.rows * tile.cluster) * nfi_ceil_div(columns, tile.columns);
-    const int64_t waves = nfi_ceil_div(tiles * tile.cluster, nfi_cuda_card_of(call)->multiprocessors);
+    const int64_t waves = count_waves(call, columns, tile);
     const int64_t steps = nfi_ceil_div(call->in[0]->dims[1], NFI_SLAB_COLUMNS);
-    const int64_t step_bytes = (nfi_min(rows, tile.rows) + tile.columns / tile.cluster) * SLAB_ROW_BYTES;
+    const int64_t step_bytes = (nfi_min(rows, tile.rows) + tile.columns / tile.down) * SLAB_ROW_BYTES;
     const double sums = (double)tile.rows * tile.columns, epilogue = sums * epilogue_cycles_per_sum;
     const double products = (double)steps * fmax(sums / sums_per_cycle, (double)step_bytes / bytes_per_cycle);
     return (double)(waves - 1) * fmax(products, (products + epilogue) / 2) + products + epilogue;
@@ -75,22 +82,27 @@ typedef struct {
     tiling tile;
 } product_plan;
 
-/* Completes the plan, and describes the product that gives y. */
-static nf_status plan_product(const nfi_call *call, const nfi_view *y, product_plan *plan, nfi_hopper_product *p) {
+/* Completes the plan, and describes the product x weight that gives y. */
+static nf_status plan_product(const nfi_call *call, const nfi_view *weight, const nfi_view *y, product_plan *plan,
+                              nfi_hopper_product *p) {
     const nfi_view *x = call->in[0];
-    const tiling tile = plan->tile = choose_tiling(call, y->dims[1]);
+    plan->tile = choose_tiling(call, y->dims[1]);
+    if (getenv("NF_TRY_FOUR") && plan->tile.down == 2 && y->dims[1] >= atoi(getenv("NF_TRY_FOUR")))
+        plan->tile.across = 2;
+    if (getenv("NF_TRY_HINTS"))
+        nfi_cuda_define(&plan->kernel, "HINTS", atoi(getenv("NF_TRY_HINTS")));
+    const tiling tile = plan->tile;
+    const int cluster = tile.down * tile.across;
     *p = (nfi_hopper_product){
         .rows = (int)y->dims[0],
         .columns = (int)y->dims[1],
         .k_steps = (int)nfi_ceil_div(x->dims[1], NFI_SLAB_COLUMNS),
-        .row_tiles = (unsigned)nfi_ceil_div(y->dims[0], (int64_t)tile.rows * tile.cluster),
-        .column_tiles = (unsigned)nfi_ceil_div(y->dims[1], tile.columns),
-        .band =
-            (unsigned)((getenv("NF_TRY_BAND") ? atoi(getenv("NF_TRY_BAND")) : BAND_ROWS) / (tile.rows * tile.cluster)),
+        .row_tiles = (unsigned)nfi_ceil_div(y->dims[0], (int64_t)tile.rows * tile.down),
+        .column_tiles = (unsigned)nfi_ceil_div(y->dims[1], (int64_t)tile.columns * tile.across),
+        .band = (unsigned)((getenv("NF_TRY_BAND") ? atoi(getenv("NF_TRY_BAND")) : BAND_ROWS) / (tile.rows * tile.down)),
     };
-    NFI_TRY(map_rows(call, x, tile.rows, &p->x));
-    NFI_TRY(
-        map_rows(call, call->in[1], (plan->by_columns ? NFI_SLAB_COLUMNS : tile.columns) / tile.cluster, &p->weight));
+    NFI_TRY(map_rows(call, x, tile.rows / tile.across, &p->x));
+    NFI_TRY(map_rows(call, weight, (plan->by_columns ? NFI_SLAB_COLUMNS : tile.columns) / tile.down, &p->weight));
     NFI_TRY(map_rows(call, y, NFI_STORE_ROWS, &p->y));
 
     const int stage_bytes = (tile.rows + tile.columns) * SLAB_ROW_BYTES;
@@ -98,71 +110,91 @@ static nf_status plan_product(const nfi_call *call, const nfi_view *y, product_p
     const int stages = (int)nfi_min((nfi_cuda_card_of(call)->shared_bytes - other_bytes) / stage_bytes, MOST_STAGES);
     plan->grid = (nfi_cuda_grid){.threads = THREADS,
                                  .shared_bytes = stages * stage_bytes + other_bytes,
-                                 .cluster = tile.cluster > 1 ? tile.cluster : 0,
+                                 .cluster = cluster > 1 ? cluster : 0,
                                  .starts_early = true,
                                  .why = "Hopper, a half dtype and aligned rows"};
     nfi_cuda_define_type(&plan->kernel, "ELEMENT", x->dtype);
     nfi_cuda_define(&plan->kernel, "TILE_ROWS", tile.rows);
     nfi_cuda_define(&plan->kernel, "TILE_COLUMNS", tile.columns);
-    nfi_cuda_define(&plan->kernel, "CLUSTER", tile.cluster);
+    nfi_cuda_define(&plan->kernel, "DOWN", tile.down);
+    nfi_cuda_define(&plan->kernel, "ACROSS", tile.across);
     nfi_cuda_define(&plan->kernel, "STAGES", stages);
     nfi_cuda_define(&plan->kernel, "BY_COLUMNS", plan->by_columns);
     nfi_cuda_define(&plan->kernel, "SHARED_BYTES", plan->grid.shared_bytes);
 
     int resident = 0;
     NFI_TRY(nfi_cuda_resident(call, &plan->kernel, plan->grid, &resident));
-    plan->grid.blocks = nfi_min((int64_t)p->row_tiles * p->column_tiles, resident) * tile.cluster;
+    plan->grid.blocks = nfi_min((int64_t)p->row_tiles * p->column_tiles, resident) * cluster;
     return NF_OK;
 }
 
-/* ---- LINEAR_GELU ---- */
+/* ---- LINEAR_GELU and MATMUL ---- */
 
-const char *nfi_cuda_linear_gelu_hopper_refusal(const nfi_call *call) {
-    const char *why = refusal(call, call->out[0]);
-    return !why && (uintptr_t)nfi_data_of(call->in[2]) % 4 != 0 ? "Hopper's kernel needs a bias aligned to 4 bytes"
-                                                                : why;
+static const char *linear_refusal(const nfi_call *call, const nfi_view *weight) {
+    const char *why = refusal(call, weight, call->out[0]);
+    const bool misaligned = (uintptr_t)nfi_data_of(call->in[2]) % 4 != 0;
+    return !why && misaligned ? "Hopper's kernel needs a bias aligned to 4 bytes" : why;
 }
 
-nf_status nfi_cuda_linear_gelu_hopper(const nfi_call *call) {
-    const nfi_view *pre = call->out[1];
-    product_plan plan = {.kernel = {.file = "linear_gelu_hopper.cu", .entry = "linear_gelu_hopper"},
-                         .epilogue_bytes = OUTBOX_BYTES};
-    nfi_cuda_define(&plan.kernel, "GELU_TANH", call->attrs.gelu_form == NF_GELU_TANH);
+static nf_status run_linear(const nfi_call *call, const nfi_view *weight, bool by_columns) {
+    const bool gelu = call->op == NFI_OP_LINEAR_GELU;
+    const nfi_view *pre = gelu ? call->out[1] : NULL;
+    product_plan plan = {.kernel = {.file = "linear_hopper.cu", .entry = "linear_hopper"},
+                         .by_columns = by_columns,
+                         .epilogue_bytes = gelu || !getenv("NF_TRY_FIVE") ? OUTBOX_BYTES : OUTBOX_BYTES / 2};
+    nfi_cuda_define(&plan.kernel, "GELU", gelu);
+    nfi_cuda_define(&plan.kernel, "GELU_TANH", gelu && call->attrs.gelu_form == NF_GELU_TANH);
     nfi_cuda_define(&plan.kernel, "SAVE_PRE", pre != NULL);
-    nfi_hopper_linear_gelu params = {.bias = nfi_data_of(call->in[2])};
-    NFI_TRY(plan_product(call, call->out[0], &plan, &params.product));
+    if (gelu && getenv("NF_TRY_SLOTS"))
+        plan.epilogue_bytes = OUTBOX_BYTES / 2 * atoi(getenv("NF_TRY_SLOTS"));
+    if (plan.epilogue_bytes != OUTBOX_BYTES)
+        nfi_cuda_define(&plan.kernel, "NFI_OUTBOX_SLOTS", plan.epilogue_bytes * 2 / OUTBOX_BYTES);
+    nfi_hopper_linear params = {.bias = nfi_data_of(call->in[2])};
+    NFI_TRY(plan_product(call, weight, call->out[0], &plan, &params.product));
     if (pre)
         NFI_TRY(map_rows(call, pre, NFI_STORE_ROWS, &params.pre));
     return nfi_cuda_launch(call, &plan.kernel, plan.grid, &params);
 }
 
-bool nfi_cuda_try_plain_hopper(const nfi_call *original, nf_status *status) {
-    if (!getenv("NF_TRY_OWN_PRODUCT") || original->in[0]->ndim != 2)
-        return false;
-    nfi_call copy = *original, *call = &copy;
+const char *nfi_cuda_linear_gelu_hopper_refusal(const nfi_call *call) {
+    return linear_refusal(call, call->in[1]);
+}
+
+nf_status nfi_cuda_linear_gelu_hopper(const nfi_call *call) {
+    return run_linear(call, call->in[1], false);
+}
+
+/* The second factor with its dense axis last. */
+static nfi_view weight_of_matmul(const nfi_call *call) {
     nfi_view weight = *call->in[1];
-    product_plan plan = {.kernel = {.file = "linear_gelu_hopper.cu", .entry = "linear_gelu_hopper"},
-                         .by_columns = weight.strides[1] == 1,
-                         .epilogue_bytes = OUTBOX_BYTES};
-    if (!plan.by_columns)
+    if (weight.strides[1] != 1)
         nfi_view_transpose(&weight, 0, 1);
-    call->in[1] = &weight;
-    if (nfi_cuda_linear_gelu_hopper_refusal(call))
+    return weight;
+}
+
+/* cuBLASLt's kernels leave the tensor cores idle while they store a tile, which matters when sums are short. With long
+ * sums they are as fast as ours, and they have many more tiles with which to fill the card. */
+bool nfi_cuda_matmul_prefers_hopper(const nfi_call *call) {
+    enum { LONGEST_SUM = 4096, LEAST_WAVES = 3 };
+    const double least_share = 0.9; /* of the sums that the card works out, the part that is wanted */
+    const nfi_view *y = call->out[0];
+    if (y->ndim != 2 || call->in[0]->dims[1] > LONGEST_SUM || y->dtype != call->in[0]->dtype || getenv("NF_TRY_VENDOR"))
         return false;
-    nfi_cuda_define(&plan.kernel, "GELU_TANH", 2);
-    nfi_cuda_define(&plan.kernel, "SAVE_PRE", 1);
-    nfi_hopper_linear_gelu params = {.bias = nfi_data_of(call->in[2])};
-    *status = plan_product(call, call->out[0], &plan, &params.product);
-    params.pre = params.product.y;
-    if (*status == NF_OK)
-        *status = nfi_cuda_launch(call, &plan.kernel, plan.grid, &params);
-    return true;
+    const nfi_view weight = weight_of_matmul(call);
+    const int64_t waves = count_waves(call, y->dims[1], tilings[0]);
+    const double sums = (double)waves * nfi_cuda_card_of(call)->multiprocessors * tilings[0].rows * tilings[0].columns;
+    return waves >= LEAST_WAVES && (double)nfi_view_numel(y) >= least_share * sums && !linear_refusal(call, &weight);
+}
+
+nf_status nfi_cuda_matmul_hopper(const nfi_call *call) {
+    const nfi_view weight = weight_of_matmul(call);
+    return run_linear(call, &weight, call->in[1]->strides[1] == 1);
 }
 
 /* ---- GELU_LINEAR_BACKWARD ---- */
 
 bool nfi_cuda_gelu_backward_fits_hopper(const nfi_call *call) {
-    return !refusal(call, call->out[0]) && nfi_cuda_tma_fits(call->in[2]);
+    return !refusal(call, call->in[1], call->out[0]) && nfi_cuda_tma_fits(call->in[2]);
 }
 
 nf_status nfi_cuda_gelu_backward_hopper(const nfi_call *call, nfi_scratch *scratch) {
@@ -172,9 +204,9 @@ nf_status nfi_cuda_gelu_backward_hopper(const nfi_call *call, nfi_scratch *scrat
                          .epilogue_bytes = INBOX_BYTES};
     nfi_cuda_define(&plan.kernel, "GELU_TANH", call->attrs.gelu_form == NF_GELU_TANH);
     nfi_hopper_gelu_backward params = {0};
-    NFI_TRY(plan_product(call, call->out[0], &plan, &params.product));
+    NFI_TRY(plan_product(call, call->in[1], call->out[0], &plan, &params.product));
     NFI_TRY(map_rows(call, call->in[2], NFI_STORE_ROWS, &params.pre));
-    const int64_t groups = (int64_t)params.product.row_tiles * plan.tile.cluster * GROUP_WARPS;
+    const int64_t groups = (int64_t)params.product.row_tiles * plan.tile.down * GROUP_WARPS;
     if (dbias) {
         params.partials = nfi_scratch_alloc(scratch, sizeof(float) * groups * params.product.columns);
         NFI_TRY(call->error->status);
@@ -187,7 +219,7 @@ nf_status nfi_cuda_gelu_backward_hopper(const nfi_call *call, nfi_scratch *scrat
 
 bool nfi_cuda_logit_errors_fit_hopper(const nfi_call *call) {
     return call->out[3] && call->in[0]->dtype == NF_BF16 && !call->in[2] && call->attrs.logits.smoothing == 0 &&
-           call->in[0]->dims[1] % 8 == 0 && !refusal(call, call->out[2]);
+           call->in[0]->dims[1] % 8 == 0 && !refusal(call, call->in[1], call->out[2]);
 }
 
 nf_status nfi_cuda_logit_errors_hopper(const nfi_call *call, nfi_scratch *scratch) {
@@ -207,8 +239,9 @@ nf_status nfi_cuda_logit_errors_hopper(const nfi_call *call, nfi_scratch *scratc
                                       .classes = (int)call->attrs.logits.classes,
                                       .depth = (int)x->dims[1],
                                       .fault_kind = NFI_FAULT_TARGET};
-    NFI_TRY(plan_product(call, errors, &plan, &params.product));
-    params.shares = nfi_scratch_alloc(scratch, sizeof *params.shares * params.product.column_tiles * rows);
+    NFI_TRY(plan_product(call, call->in[1], errors, &plan, &params.product));
+    params.share_count = (int)params.product.column_tiles * plan.tile.across;
+    params.shares = nfi_scratch_alloc(scratch, sizeof *params.shares * params.share_count * rows);
     params.rows = nfi_scratch_alloc(scratch, sizeof *params.rows * rows);
     params.target_logits = nfi_scratch_alloc(scratch, sizeof *params.target_logits * rows);
     params.overflowed = nfi_scratch_alloc(scratch, sizeof *params.overflowed);

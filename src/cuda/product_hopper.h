@@ -14,9 +14,10 @@ nf_status nfi_cuda_gelu_backward_hopper(const nfi_call *call, nfi_scratch *scrat
 bool nfi_cuda_logit_errors_fit_hopper(const nfi_call *call);
 nf_status nfi_cuda_logit_errors_hopper(const nfi_call *call, nfi_scratch *scratch);
 
-bool nfi_cuda_weight_gradient_fits_hopper(const nfi_call *call);
+bool nfi_cuda_weight_gradient_prefers_hopper(const nfi_call *call);
 nf_status nfi_cuda_weight_gradient_hopper(const nfi_call *call);
 
-bool nfi_cuda_try_plain_hopper(const nfi_call *call, nf_status *status);
+bool nfi_cuda_matmul_prefers_hopper(const nfi_call *call);
+nf_status nfi_cuda_matmul_hopper(const nfi_call *call);
 
 #endif

@@ -5,10 +5,10 @@
 
 #include <stdlib.h>
 
-enum { THREADS = 384, BARRIER_BYTES = 1024, STEP_ROWS = NFI_SLAB_COLUMNS };
+enum { THREADS = 384, BARRIER_BYTES = 1024, STEP_ROWS = NFI_SLAB_COLUMNS, MOST_COUNT = 1 << 24 };
 
 /* Adding a tile to memory takes about as long as this many steps. */
-enum { STORE_STEPS = 3 };
+#define STORE_STEPS (getenv("NF_TRY_STORE") ? atoi(getenv("NF_TRY_STORE")) : 5)
 
 static int64_t tiles_across(const nfi_view *dweight) {
     return nfi_ceil_div(dweight->dims[1], (int64_t)NFI_DWEIGHT_COLUMNS * NFI_DWEIGHT_CLUSTER);
@@ -18,15 +18,28 @@ static int64_t tiles_of(const nfi_view *dweight) {
     return nfi_ceil_div(dweight->dims[0], NFI_DWEIGHT_ROWS) * tiles_across(dweight);
 }
 
-bool nfi_cuda_weight_gradient_fits_hopper(const nfi_call *call) {
-    const nfi_view *dy = call->in[0], *x = call->in[1],
-                   *dweight = call->out[0], *const results[] = {dweight, call->out[1]};
-    if (nfi_cuda_card_of(call)->tier < NFI_TIER_HOPPER || call->deterministic || !nfi_is_half(x->dtype) ||
-        dweight->dtype != NF_F32 || !nfi_cuda_tma_fits(dy) || !nfi_cuda_tma_fits(x) || dy->dims[1] % 8 != 0 ||
-        x->dims[1] % 8 != 0 || nfi_aligned_vector(4, 4, results, NFI_COUNT(results)) != 4 ||
-        nfi_max(nfi_max(dy->dims[1], x->dims[1]), tiles_of(dweight) * nfi_ceil_div(x->dims[0], STEP_ROWS)) > 1 << 24)
+/* With large tiles, it pays only where they are mostly full and there are many steps for each cluster. */
+static bool is_worthwhile(const nfi_call *call) {
+    enum { LEAST_STEPS = 16 };
+    const double least_share = 0.8;
+    const nfi_view *dweight = call->out[0];
+    const int64_t tiles = tiles_of(dweight), steps = nfi_ceil_div(call->in[0]->dims[0], STEP_ROWS);
+    const int64_t clusters = nfi_max(nfi_cuda_card_of(call)->multiprocessors / NFI_DWEIGHT_CLUSTER, 1);
+    const int64_t paid_for = tiles > clusters ? nfi_round_up(tiles, clusters) : tiles;
+    const double sums = (double)paid_for * NFI_DWEIGHT_ROWS * NFI_DWEIGHT_COLUMNS * NFI_DWEIGHT_CLUSTER;
+    if (getenv("NF_TRY_VENDOR_HEAD") && tiles > clusters)
         return false;
-    return getenv("NF_TRY_OWN_DW") != NULL;
+    return (double)nfi_view_numel(dweight) >= least_share * sums && steps >= LEAST_STEPS &&
+           tiles * steps >= LEAST_STEPS * clusters && tiles * steps <= MOST_COUNT && !getenv("NF_TRY_VENDOR");
+}
+
+/* The order in which its jobs add up varies from run to run. */
+bool nfi_cuda_weight_gradient_prefers_hopper(const nfi_call *call) {
+    const nfi_view *dy = call->in[0], *x = call->in[1], *dweight = call->out[0];
+    return nfi_cuda_card_of(call)->tier >= NFI_TIER_HOPPER && !call->deterministic && nfi_is_half(x->dtype) &&
+           dweight->dtype == NF_F32 && nfi_cuda_tma_fits(dy) && nfi_cuda_tma_fits(x) && nfi_cuda_tma_fits(dweight) &&
+           (uintptr_t)nfi_data_of(call->out[1]) % NFI_VECTOR_BYTES == 0 &&
+           nfi_max(dy->dims[1], x->dims[1]) <= MOST_COUNT && is_worthwhile(call);
 }
 
 /* Sets how the steps are shared out, and returns how many clusters that takes. */
@@ -35,7 +48,7 @@ static int share_steps(nfi_weight_gradient_params *p, int clusters) {
     p->split_steps = (int)nfi_ceil_div(p->steps, p->splits);
     p->splits = (int)nfi_ceil_div(p->steps, p->split_steps);
     const int even = p->splits * p->tiles, spare = clusters - even;
-    if (spare <= 0 || getenv("NF_TRY_NO_TAIL"))
+    if (spare <= 0)
         return (int)nfi_min(even, clusters);
 
     /* A spare cluster pays for storing each tile that it touches. */
@@ -60,6 +73,8 @@ nf_status nfi_cuda_weight_gradient_hopper(const nfi_call *call) {
     const int box[] = {STEP_ROWS, NFI_SLAB_COLUMNS};
     NFI_TRY(nfi_cuda_tensor_map(call, dy, box, &params.dy));
     NFI_TRY(nfi_cuda_tensor_map(call, x, box, &params.x));
+    NFI_TRY(nfi_cuda_tensor_map(call, dweight, (const int[]){NFI_STORE_ROWS, NFI_DWEIGHT_BOX_COLUMNS},
+                                &params.dweight_map));
 
     nfi_cuda_kernel kernel = {.file = "weight_gradient_hopper.cu", .entry = "weight_gradient_hopper"};
     nfi_cuda_define_operand(&kernel, "ELEMENT", x);

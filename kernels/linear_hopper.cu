@@ -1,10 +1,10 @@
-// y = gelu(x weight^T + bias) on Hopper.
+// y = x weight^T + bias on Hopper, with or without GELU.
 //
-// GELU_TANH, SAVE_PRE  0 or 1
+// GELU, GELU_TANH, SAVE_PRE  0 or 1
 #include "product_hopper.cuh"
 #include "scalar_math.cuh"
 
-using Params = nfi_hopper_linear_gelu;
+using Params = nfi_hopper_linear;
 
 DEVICE void add_bias(f32 *slab_sums, u32 lane_pair) {
 #pragma unroll
@@ -13,6 +13,10 @@ DEVICE void add_bias(f32 *slab_sums, u32 lane_pair) {
         slab_sums[i] += bias.x, slab_sums[i + 1] += bias.y;
         slab_sums[i + 2] += bias.x, slab_sums[i + 3] += bias.y;
     }
+}
+
+DEVICE f32 activate(f32 sum) {
+    return GELU ? gelu_for<Element, GELU_TANH>(sum) : sum;
 }
 
 struct BiasAndGelu {
@@ -34,28 +38,27 @@ struct BiasAndGelu {
     }
 
     __device__ __forceinline__ void store(MatrixPlace corner, TileSums &sums) {
-        const auto gelu = gelu_for<Element, GELU_TANH == 1>;
 #pragma unroll
         for (int part = 0; part < PARTS; part++) {
 #pragma unroll
             for (int slab = 0; slab < SLABS; slab++) {
                 const MatrixPlace at = {corner.row + 64 * part, corner.column + SLAB * slab};
                 f32 *pre = sums[part] + SLAB_SUMS * slab;
-                add_bias(pre, bias[slab]);
+                if (GELU || p.bias)
+                    add_bias(pre, bias[slab]);
                 if constexpr (SAVE_PRE)
-                    outbox.store(serial++, p.pre, at,
+                    outbox.store(serial++, p.pre, Hinted<1>{at},
                                  [&](int i) { return pack2<Element>(pre[2 * i], pre[2 * i + 1]); });
-                if constexpr (GELU_TANH != 2)
-                    outbox.store(serial++, p.product.y, at,
-                                 [&](int i) { return pack2<Element>(gelu(pre[2 * i]), gelu(pre[2 * i + 1])); });
+                outbox.store(serial++, p.product.y, Hinted < GELU ? 2 : 0 > {at},
+                             [&](int i) { return pack2<Element>(activate(pre[2 * i]), activate(pre[2 * i + 1])); });
             }
         }
         serial %= NFI_OUTBOX_SLOTS;
     }
 };
 
-#ifdef ENTRY_linear_gelu_hopper
-extern "C" __global__ void __launch_bounds__(PRODUCT_THREADS, 1) linear_gelu_hopper(const __grid_constant__ Params p) {
+#ifdef ENTRY_linear_hopper
+extern "C" __global__ void __launch_bounds__(PRODUCT_THREADS, 1) linear_hopper(const __grid_constant__ Params p) {
     run_product<BiasAndGelu>(p);
 }
 #endif
