@@ -108,10 +108,35 @@ static void a_gpt_trained_twice_has_the_same_bits(void **state) {
     nf_ctx_free(other);
 }
 
+/* On a GPU it is large enough for the kernel that cuts a weight's gradient into jobs, which this mode must not take. */
+static void mlp_gradients(nf_ctx *c, nf_tensor *gradients[3]) {
+    const int64_t rows = on_gpu() ? 16384 : 40, width = on_gpu() ? 768 : 24;
+    nf_seed(c, 5);
+    nf_tensor *p[] = {nf_param(c, noise(c, NF_DIMS(width, width), 0.05)), nf_param(c, noise(c, NF_DIMS(width), 1)),
+                      nf_param(c, noise(c, NF_DIMS(1001, width), 0.05))};
+    nf_tensor *x = nf_linear_gelu(c, noise(c, NF_DIMS(rows, width), 1), p[0], p[1], NF_GELU_TANH);
+    nf_tensor *targets = nf_randint(c, NF_I32, NF_DIMS(rows), 0, 1001);
+    nf_backward(c, nf_linear_cross_entropy(c, nf_linear(c, x, p[0], p[1]), p[2], NULL, targets, NULL), NULL, 0);
+    for (int i = 0; i < 3; i++)
+        gradients[i] = nf_grad(c, p[i]);
+}
+
+static void fused_gradients_repeat(void **state) {
+    nf_ctx *c = *state;
+    nf_tensor *first[3], *second[3];
+    nf_set_deterministic(c, 1);
+    nf_set_autocast(c, NF_BF16);
+    mlp_gradients(c, first);
+    mlp_gradients(c, second);
+    for (int i = 0; i < 3; i++)
+        assert_same(c, first[i], c, second[i], 0);
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         DEVICE_TEST(the_switch_returns_its_previous_value),
         DEVICE_TEST(attention_gradients_repeat_and_match_the_usual_ones),
+        DEVICE_TEST(fused_gradients_repeat),
         DEVICE_TEST(a_gpt_trained_twice_has_the_same_bits),
     };
     return RUN_ON_DEVICE(argc, argv, tests);

@@ -63,6 +63,25 @@ static void the_fused_loss_is_that_of_its_parts(void **state) {
     compare_ways(c, tied_language_model, params, NFI_COUNT(params), CLOSE);
 }
 
+/* The weight is the identity, so x holds the logits. */
+static void the_fused_loss_takes_extreme_logits(void **state) {
+    nf_ctx *c = *state;
+    const double logits[4][8] = {
+        {0, 200, 400}, {-300, -300, -300, -300, -300, -300, -300, -300}, {0, 0, 0, 40}, {0, 3e4}};
+    const double eighth = 0.125,
+                 errors[4][8] = {
+                     {-1, 0, 1}, {eighth, eighth - 1, eighth, eighth, eighth, eighth, eighth, eighth}, {0}, {0}};
+    nf_tensor *x = nf_param(c, tensor_of(c, NF_BF16, NF_DIMS(4, 8), (const double *)logits, 32));
+    nf_tensor *classes = counting(c, NF_I32, NF_DIMS(8));
+    nf_tensor *weight = nf_cast(c, nf_eq(c, classes, nf_unsqueeze(c, classes, 1)), NF_BF16);
+    nf_tensor *targets = vector_of(c, NF_I32, VALUES(0, 1, 3, NF_IGNORE_INDEX));
+    nf_cross_entropy_opts opts = {.size = sizeof opts, .reduction = NF_REDUCE_NONE};
+    assert_near(c, nf_linear_cross_entropy(c, nf_detach(c, x), weight, NULL, targets, &opts), 1e-4, 400, log(8), 0, 0);
+    opts.reduction = NF_REDUCE_SUM;
+    nf_backward(c, nf_linear_cross_entropy(c, x, weight, NULL, targets, &opts), NULL, 0);
+    assert_array(c, nf_grad(c, x), (const double *)errors, 32, 1e-6);
+}
+
 static void the_fused_loss_keeps_no_logits(void **state) {
     enum { ROWS = 2048, CLASSES = 512, LOGIT_BYTES = 4 * ROWS * CLASSES };
     nf_ctx *c = *state;
@@ -145,13 +164,10 @@ static void a_packed_gradient_is_not_copied(void **state) {
 
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
-        DEVICE_TEST(an_activation_may_feed_several_ops),
-        DEVICE_TEST(the_fused_loss_is_that_of_its_parts),
-        DEVICE_TEST(the_fused_loss_keeps_no_logits),
-        DEVICE_TEST(the_fused_loss_checks_its_arguments),
-        DEVICE_TEST(a_weight_gradient_is_not_rounded_to_a_half),
-        DEVICE_TEST(gradients_of_slices_that_lie_side_by_side),
-        DEVICE_TEST(a_packed_gradient_is_not_copied),
+        DEVICE_TEST(an_activation_may_feed_several_ops),        DEVICE_TEST(the_fused_loss_is_that_of_its_parts),
+        DEVICE_TEST(the_fused_loss_takes_extreme_logits),       DEVICE_TEST(the_fused_loss_keeps_no_logits),
+        DEVICE_TEST(the_fused_loss_checks_its_arguments),       DEVICE_TEST(a_weight_gradient_is_not_rounded_to_a_half),
+        DEVICE_TEST(gradients_of_slices_that_lie_side_by_side), DEVICE_TEST(a_packed_gradient_is_not_copied),
     };
     return RUN_ON_DEVICE(argc, argv, tests);
 }

@@ -49,6 +49,27 @@ static void a_tuned_kernel_that_does_not_compile_is_replaced_and_not_compiled_ag
     assert_int_equal(warnings, 2);
 }
 
+/* If the first failure stopped the capture, no other kernel would have been compiled by then. */
+static void a_capture_compiles_all_its_kernels_first_and_launches_each_once(void **state) {
+    nf_ctx *c = *state;
+    nf_tensor *x = nf_full(c, NF_F64, NF_DIMS(8), 1);
+    const long compiles = mock_calls("nvrtcCompileProgram");
+    for (int attempt = 0; attempt < 2; attempt++) {
+        const long launches = mock_calls("cuLaunchKernel");
+        nf_capture_begin(c, 0);
+        nf_sin(c, nf_cos(c, nf_sin(c, nf_erf(c, x))));
+        if (attempt == 0)
+            refuse_launches();
+        nf_graph *graph = nf_capture_end(c);
+        mock_heal();
+        assert_int_equal(graph != NULL, attempt);
+        assert_int_equal(mock_calls("nvrtcCompileProgram") - compiles, 3);
+        assert_int_equal(mock_calls("cuLaunchKernel") - launches, graph ? 4 : 1);
+        nf_graph_free(graph);
+        nf_clear_error(c);
+    }
+}
+
 static void a_refused_launch_lowers_the_tier_for_one_call(void **state) {
     nf_ctx *c = *state;
     nf_tensor *x = nf_full(c, NF_BF16, NF_DIMS(256, 256), 1);
@@ -145,6 +166,7 @@ static void the_failures_leaked_nothing(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         DEVICE_TEST(a_tuned_kernel_that_does_not_compile_is_replaced_and_not_compiled_again),
+        DEVICE_TEST(a_capture_compiles_all_its_kernels_first_and_launches_each_once),
         DEVICE_TEST(a_refused_launch_lowers_the_tier_for_one_call),
         DEVICE_TEST(the_cpu_runs_only_where_it_is_allowed),
         DEVICE_TEST(the_cpu_keeps_strides_gaps_gradients_and_faults),
