@@ -229,6 +229,8 @@ class Tensor(Handle):
         if isinstance(target, DType):
             return self if target == self.dtype else apply("nf_cast", self, target)
         where = context(target)
+        if where.device == "cpu" and "cuda" in self.device:
+            self._context.synchronize()  # the copy itself would not report a bad index
         return self if where is self._context else make(where, "nf_to_device", self)
 
     def copy_(self, source: Tensor | float) -> Tensor:

@@ -40,6 +40,7 @@ def test_the_context_is_usable_after_each_error(device: str, tmp_path: Path) -> 
         (errors.DTypeError, lambda: x + x.to(nf.int32)),
         (errors.ArgumentError, lambda: nf.functional.dropout(x, 2)),
         (errors.BadIndexError, lambda: x[[5]].tolist()),
+        (errors.BadIndexError, lambda: x[[5]].to("cpu")),
         (errors.OutOfMemoryError, lambda: nf.zeros(2**58, device=device)),
         (errors.ReadOnlyError, lambda: x.expand(2, 2, 3).copy_(0)),
         (errors.AutogradError, lambda: x.sum().backward()),
