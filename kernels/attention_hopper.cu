@@ -207,14 +207,6 @@ struct Consumer {
         v_at.advance();
     }
 
-    // A wait that is already over. It is a fence to ptxas, which would otherwise put the softmax after the wait for the
-    // product that it is meant to run beside. Where the softmax is the longer of the two, all of it is held before the
-    // fence by making the parity depend on the totals, which are never negative. With longer heads that costs 4%.
-    __device__ __forceinline__ void fence_softmax() {
-        const bool never = HEAD_SIZE <= 64 && softmax.total[0] + softmax.total[1] < 0;
-        shared.v_ring.full[v_at.stage].wait(v_at.parity ^ never);
-    }
-
     // This step's weights, beside the previous step's output if there is one.
     template <bool FIRST_STEP, bool OVERLAPPED> __device__ __forceinline__ void step() {
         shared.k_ring.await(k_at);
@@ -227,10 +219,9 @@ struct Consumer {
         f32 factor[2] = {1, 1};
         const bool rescales = softmax.update<FIRST_STEP>(scores, params.problem.scale_log2, factor);
         pin(scores);
-        if constexpr (OVERLAPPED) {
-            fence_softmax();
+        // ptxas moves some of the softmax past this wait. Holding it back with a fence costs 4 to 8%.
+        if constexpr (OVERLAPPED)
             finish_output();
-        }
         pack_sums<Element>(scores, weights);
         if (!FIRST_STEP && rescales) {
 #pragma unroll
