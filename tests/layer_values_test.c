@@ -173,7 +173,7 @@ static void transformers(void **state) {
                                 .flags = NF_BATCH_FIRST | NF_NORM_FIRST | NF_CAUSAL | NF_NO_BIAS,
                                 .activation = NF_ACTIVATION_GELU_TANH};
     check_layer(c, "block_pre_norm", nf_transformer_block_new(c, 8, 2, 12, &opts), forward);
-    opts = (nf_transformer_opts){.size = sizeof opts, .flags = NF_BATCH_FIRST, .activation = NF_ACTIVATION_GELU};
+    opts = (nf_transformer_opts){.size = sizeof opts, .flags = NF_BATCH_FIRST, .activation = NF_ACTIVATION_GELU_ERF};
     check_layer(c, "stack_post_norm", nf_transformer_new(c, 2, 8, 2, 12, &opts), encode_padded);
     opts.flags |= NF_NORM_FIRST | NF_FINAL_NORM;
     check_layer(c, "stack_pre_norm", nf_transformer_new(c, 2, 8, 2, 12, &opts), encode_padded);

@@ -81,7 +81,7 @@ static void dropout_is_for_training_only(void **state) {
 /* With GELU, a block otherwise passes its first Linear's weight to a fused op. */
 static void merging_keeps_a_transformers_results(void **state) {
     nf_ctx *c = *state;
-    const nf_transformer_opts opts = {.size = sizeof opts, .activation = NF_ACTIVATION_GELU};
+    const nf_transformer_opts opts = {.size = sizeof opts, .activation = NF_ACTIVATION_GELU_ERF};
     nf_module *m = nf_transformer_new(c, 2, 8, 2, 12, &opts);
     nf_lora_attach(c, m, NULL, 3, 5, NULL);
     randomise_adapters(c, m);

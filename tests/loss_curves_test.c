@@ -102,7 +102,7 @@ static void transformer(void **state) {
     nf_ctx *c = *state;
     const nf_transformer_opts opts = {.size = sizeof opts,
                                       .flags = NF_BATCH_FIRST | NF_CAUSAL | NF_NORM_FIRST | NF_FINAL_NORM,
-                                      .activation = NF_ACTIVATION_GELU};
+                                      .activation = NF_ACTIVATION_GELU_ERF};
     check_curve(c, "transformer", tied_language_model(c, nf_transformer_new(c, 2, WIDTH, 2, 64, &opts)), language_loss);
 }
 

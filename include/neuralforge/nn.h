@@ -81,7 +81,7 @@ NF_API nf_tensor *nf_multihead_forward(nf_ctx *c, const nf_module *attention, nf
                                        nf_tensor *value, const nf_attention_opts *opts);
 
 typedef int32_t nf_activation;
-enum { NF_ACTIVATION_RELU = 0, NF_ACTIVATION_GELU, NF_ACTIVATION_GELU_TANH };
+enum { NF_ACTIVATION_RELU = 0, NF_ACTIVATION_GELU_ERF, NF_ACTIVATION_GELU_TANH };
 
 typedef struct {
     uint32_t size, flags; /* sizeof(nf_transformer_opts); NF_NO_BIAS, NF_BATCH_FIRST, NF_CAUSAL, NF_NORM_FIRST */

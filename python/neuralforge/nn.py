@@ -253,7 +253,7 @@ class MultiheadAttention(Layer):
 
 
 def _transformer_options(activation: str, dropout: float, eps: float, **chosen: bool) -> Any:
-    known = {word: "NF_ACTIVATION_" + word.upper() for word in ("relu", "gelu", "gelu_tanh")}
+    known = {"relu": "NF_ACTIVATION_RELU", "gelu": "NF_ACTIVATION_GELU_ERF", "gelu_tanh": "NF_ACTIVATION_GELU_TANH"}
     code = choice("activation", activation, **known)
     return struct("nf_transformer_opts", flags=flags(**chosen), activation=code, dropout=dropout, eps=eps)
 

@@ -86,7 +86,7 @@ static nf_tensor *feed_forward(nf_ctx *c, const nf_module *block, nf_tensor *x) 
     const nf_transformer_opts *s = nfi_settings(block);
     const nf_module *up = part(block, LINEAR1);
     const nf_scope scope = nf_scope_begin(c);
-    const nf_gelu_form form = s->activation == NF_ACTIVATION_GELU ? NF_GELU_ERF : NF_GELU_TANH;
+    const nf_gelu_form form = s->activation == NF_ACTIVATION_GELU_ERF ? NF_GELU_ERF : NF_GELU_TANH;
     if (s->activation == NF_ACTIVATION_RELU)
         x = nf_relu(c, nf_forward(c, up, x));
     else if (up->kind != &nfi_linear_kind)
