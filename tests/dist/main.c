@@ -79,7 +79,8 @@ static rank open_rank(int number, bool is_process) {
 
 static void run_list(rank *r, const rank_test *tests) {
     for (const rank_test *test = tests; test->name; test++) {
-        if (tests == fault_tests ? strcmp(run.tests, test->name) : fnmatch(run.tests, test->name, FNM_EXTMATCH))
+        if (tests == fault_tests ? strcmp(run.tests, test->name) != 0
+                                 : fnmatch(run.tests, test->name, FNM_EXTMATCH) != 0)
             continue;
         const nf_scope scope = nf_scope_begin(r->c);
         test->run(r);
