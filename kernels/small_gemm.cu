@@ -2,7 +2,7 @@
 // small, so that every multiprocessor has one, and a block's threads form groups that share the depth among them. The
 // groups' sums meet in shared memory, in a fixed order, so there is no second kernel and no atomic.
 //
-// TILE            the side of a block's tile of the result: 16, 32 or 64
+// TILE            the side of a block's tile of the result: 16 or 32
 // A_DEEP, B_DEEP  whether the factor's consecutive elements run along the depth, rather than across its lines
 // ROW_SUMS        whether to write the sums of a's rows too, which are a bias's gradient
 #include "overlap.cuh"

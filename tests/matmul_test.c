@@ -31,8 +31,7 @@ static const matmul_case products[] = {
     {"ragged", {INPUT("a", 129, 67)}, {INPUT("b", 67, 203)}, NFI_FLOATS, EVERY_LAYOUT},
     {"tiles", {INPUT("a", 3, 128, 64)}, {INPUT("b", 3, 64, 136)}, NFI_HALVES | F32, EVERY_LAYOUT},
     {"deep_chunks", {INPUT("a", 20, 777)}, {INPUT("b", 777, 36)}, F32, EVERY_LAYOUT},
-    {"middle_tiles", {INPUT("a", 250, 132)}, {INPUT("b", 132, 500)}, F32, EVERY_LAYOUT},
-    {"wide_tiles", {INPUT("a", 701, 68)}, {INPUT("b", 68, 700)}, F32, EVERY_LAYOUT},
+    {"many_tiles", {INPUT("a", 250, 132)}, {INPUT("b", 132, 500)}, F32, EVERY_LAYOUT},
     {"long_sum", {INPUT("a", 16, 8192)}, {INPUT("b", 8192, 24)}, NFI_HALVES | F32, 0},
     {"batch_70000", {INPUT("a", 70000, 2, 3)}, {INPUT("b", 70000, 3, 2)}, BF16 | F32, 0},
 };
@@ -63,7 +62,7 @@ int main(int argc, char **argv) {
     add_linear("", NFI_FLOATS, (case_input){INPUT("x", 2, 5, 7)}, 3);
     add_linear("_aligned", NFI_FLOATS, (case_input){INPUT("x", 9, 16)}, 24);
     add_linear("_tiles", F32, (case_input){INPUT("x", 300, 36)}, 70);
-    add_linear("_wide_tiles", F32, (case_input){INPUT("x", 70, 700)}, 701);
+    add_linear("_many_tiles", F32, (case_input){INPUT("x", 70, 300)}, 401);
     add_linear("_vector", BF16 | F64, (case_input){INPUT("x", 7)}, 3);
     add_linear("_one_row", F32, (case_input){INPUT("x", 1, 67)}, 603);
     add_linear("_one_output", BF16 | F32, (case_input){INPUT("x", 9, 7)}, 1);

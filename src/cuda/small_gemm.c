@@ -3,16 +3,17 @@
 #include "cuda/layout.h"
 #include "small_gemm_params.h"
 
-#include <stdlib.h>
-
-enum { LEAST_TILE = 16, MOST_TILE = 64 };
+enum { SMALL_TILE = 16, LARGE_TILE = 32 };
 
 /* Costs are one multiprocessor's time, in multiply-adds: that of reading an element, and of starting and ending a tile.
  */
 enum { READ_COST = 16, TILE_COST = 1 << 16 };
 
 /* Beyond these, larger tiles or a depth shared among blocks do better. */
-enum { MOST_COST = 1 << 21, MOST_DEPTH = 2048, MOST_ELEMENTS = 1 << 20 };
+enum { MOST_COST = 5 << 19, MOST_DEPTH = 2048, MOST_ELEMENTS = 1 << 20 };
+
+/* A longer kernel gains nothing from starting early, and some lose. */
+enum { MOST_EARLY_COST = 1 << 18 };
 
 static int64_t count_tiles(const nfi_gemm *gemm, int tile) {
     return nfi_ceil_div(gemm->m, tile) * nfi_ceil_div(gemm->n, tile);
@@ -24,19 +25,13 @@ static int64_t cost_of(const nfi_call *call, const nfi_gemm *gemm, int tile) {
 }
 
 static int choose_tile(const nfi_call *call, const nfi_gemm *gemm) {
-    int tile = LEAST_TILE;
-    while (tile < (getenv("NF_TRY_32") ? 32 : MOST_TILE) && cost_of(call, gemm, 2 * tile) <= cost_of(call, gemm, tile))
-        tile *= 2;
-    return tile;
+    return cost_of(call, gemm, SMALL_TILE) < cost_of(call, gemm, LARGE_TILE) ? SMALL_TILE : LARGE_TILE;
 }
 
 bool nfi_cuda_gemm_is_small(const nfi_call *call, const nfi_gemm *gemm) {
-    if (getenv("NF_TRY_NO_SMALL"))
-        return false;
     return gemm->dtype == NF_F32 && gemm->out_dtype == NF_F32 && !call->tf32 && gemm->batch == 1 && !gemm->gelu &&
            gemm->k <= MOST_DEPTH && (gemm->m + gemm->n) * gemm->k <= MOST_ELEMENTS &&
-           gemm->m * gemm->n <= MOST_ELEMENTS &&
-           cost_of(call, gemm, choose_tile(call, gemm)) <= (getenv("NF_TRY_HALF") ? MOST_COST / 2 : MOST_COST);
+           gemm->m * gemm->n <= MOST_ELEMENTS && cost_of(call, gemm, choose_tile(call, gemm)) <= MOST_COST;
 }
 
 static nfi_small_gemm_factor factor_of(const nfi_gemm_matrix *x, int64_t lines, int64_t depth, bool deep) {
@@ -65,7 +60,7 @@ nf_status nfi_cuda_small_gemm(const nfi_call *call, const nfi_gemm *gemm) {
     nfi_cuda_define(&kernel, "ROW_SUMS", gemm->row_sums != NULL);
     const nfi_cuda_grid grid = {.blocks = count_tiles(gemm, tile),
                                 .threads = NFI_SMALL_GEMM_THREADS,
-                                .starts_early = !getenv("NF_TRY_LATE"),
+                                .starts_early = cost_of(call, gemm, tile) <= MOST_EARLY_COST,
                                 .why = "the product is too small for cuBLASLt's tiles"};
     return nfi_cuda_launch(call, &kernel, grid, &params);
 }
