@@ -1,9 +1,8 @@
 // Batched LoRA in DTYPE, with adapters named by INDEX, read straight from the pages of a pool (base/lora_layout.h).
 // lora_shrink takes each row down to its adapter's rank, and lora_expand takes that up again and adds it to y.
 //
-// A block works on a tile of ROWS rows, and reads an adapter once for all the rows of the tile that name it. With many
-// rows it takes several neighbouring tiles in turn, which find a prompt's adapter in L1. A thread moves VEC elements at
-// a time. The order of a row's sums depends neither on ROWS nor on the other rows.
+// A block has a tile of ROWS rows, and reads an adapter once for all the rows of the tile that name it. A thread moves
+// VEC elements at a time. The order of a row's sums depends neither on ROWS nor on the other rows.
 #include "fault.cuh"
 #include "lora_params.h"
 #include "operand.cuh"
@@ -25,9 +24,9 @@ struct Tile {
     i64 first_row, named; // lane r holds the adapter of row r
     u32 pending;
 
-    __device__ Tile(const nfi_lora_params &params, int turn) {
-        first_row = ((i64)(blockIdx.x / params.blocks_per_tile) * params.turns + turn) * ROWS;
-        const int count = max(min(params.rows - first_row, (i64)ROWS), (i64)0);
+    __device__ Tile(const nfi_lora_params &params) {
+        first_row = (i64)(blockIdx.x / params.blocks_per_tile) * ROWS;
+        const int count = min(params.rows - first_row, (i64)ROWS);
         pending = (1u << count) - 1;
         named = load_value<INDEX, i64>(params.adapters, row(params, threadIdx.x % ROWS) * params.adapter_step);
     }
@@ -116,10 +115,11 @@ DEVICE void find_lines(const nfi_lora_params &params, const Adapter &adapter, in
 }
 
 // A tile's blocks share out its parts and, RANKS at a time, the lines of A.
-DEVICE void shrink_tile(const nfi_lora_params &params, Tile tile) {
+extern "C" __global__ void __launch_bounds__(NFI_LORA_THREADS) lora_shrink(const nfi_lora_params params) {
     const int parts = params.parts.parts, block = blockIdx.x % params.blocks_per_tile, part = block % parts;
     const int stride = params.blocks_per_tile / parts * RANKS;
-    while (tile.pending) {
+    follow_previous_kernel();
+    for (Tile tile(params); tile.pending;) {
         const Adapter adapter = tile.next(params, part);
         const int rank = adapter.entry.rank;
         if (!adapter.entry.resident && adapter.number != NO_ADAPTER && threadIdx.x == 0)
@@ -136,12 +136,6 @@ DEVICE void shrink_tile(const nfi_lora_params &params, Tile tile) {
                                total * (T)adapter.entry.scale);
         }
     }
-}
-
-extern "C" __global__ void __launch_bounds__(NFI_LORA_THREADS) lora_shrink(const nfi_lora_params params) {
-    follow_previous_kernel();
-    for (int turn = 0; turn < (ROWS == 1 ? 1 : params.turns); turn++)
-        shrink_tile(params, Tile(params, turn));
 }
 #endif
 
@@ -202,8 +196,11 @@ DEVICE void add_lines(const nfi_lora_params &params, const Tile &tile, const Ada
     }
 }
 
-// A tile's blocks share out the columns of y.
-DEVICE void expand_tile(const nfi_lora_params &params, const Place &place, Tile tile) {
+// A tile's blocks share out the columns of y. This kernel starts only once lora_shrink has waited for all the work
+// before it, so it may read everything but `shrunk` at once, and B streams in while A still does.
+extern "C" __global__ void __launch_bounds__(NFI_LORA_THREADS) lora_expand(const nfi_lora_params params) {
+    const Place place = find_place(params);
+    Tile tile(params);
     Chunk y[ROWS];
 #pragma unroll
     for (int r = 0; r < ROWS; r++)
@@ -225,13 +222,5 @@ DEVICE void expand_tile(const nfi_lora_params &params, const Place &place, Tile 
                 store_values<DTYPE>(params.out, (tile.first_row + r) * params.out_width + place.out_column, values);
         }
     }
-}
-
-// This kernel starts only once lora_shrink has waited for all the work before it. So it may read everything but
-// `shrunk` at once, and B streams in while A still does.
-extern "C" __global__ void __launch_bounds__(NFI_LORA_THREADS) lora_expand(const nfi_lora_params params) {
-    const Place place = find_place(params);
-    for (int turn = 0; turn < (ROWS == 1 ? 1 : params.turns); turn++)
-        expand_tile(params, place, Tile(params, turn));
 }
 #endif

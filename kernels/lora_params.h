@@ -16,7 +16,7 @@ typedef struct {
     long long page_bytes, table_row_bytes;
     int capacity, fault_kind;
     int in, out_width;
-    int blocks_per_tile, turns; /* turns is the tiles that a block takes */
+    int blocks_per_tile;
     nfi_lora_lines a_lines;
     nfi_lora_parts parts;
 } nfi_lora_params;

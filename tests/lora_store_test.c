@@ -156,7 +156,7 @@ static void wide_rows(void **state) {
 
 static void many_rows(void **state) {
     mix_ranks(*state, NF_BF16, 2056, 40, 131);
-    mix_ranks(*state, NF_F32, 35, 18, 2001); /* enough for a block to take several tiles */
+    mix_ranks(*state, NF_F32, 35, 18, 131);
 }
 
 static void views_broadcasts_and_no_rows(void **state) {

@@ -2,14 +2,11 @@
 #include "cuda/layout.h"
 #include "lora_params.h"
 
-#include <stdlib.h>
-
 enum { X, Y, ADAPTERS, POOL, TABLE };
 enum {
     EXPAND_RANKS = 16,
     PARALLEL_RANKS = 32, /* a higher rank takes more turns of the same blocks, so that low ones leave few idle */
     TILE_ROWS = 4,
-    MOST_TURNS = 32,
 };
 
 /* Rows share a block where they are sure to share an adapter, or are more than a batch of single tokens is likely to
@@ -18,21 +15,16 @@ static int rows_per_tile(const nfi_lora_params *p) {
     return p->rows > (p->adapter_step ? 128 : 16) ? TILE_ROWS : 1;
 }
 
-static nf_status launch(const nfi_call *call, const char *entry, int vec, int ranks, nfi_lora_params *p) {
+static nf_status launch(const nfi_call *call, const char *entry, int vec, int ranks, const nfi_lora_params *p) {
     const int rows = rows_per_tile(p);
-    const int64_t tiles = nfi_ceil_div(p->rows, rows);
-    const int64_t enough_blocks = (int64_t)(getenv("NF_TRY_BLOCKS") ? atoi(getenv("NF_TRY_BLOCKS")) : 6) *
-                                  nfi_cuda_card_of(call)->multiprocessors;
-    p->turns = rows == 1 ? 1 : (int)nfi_min(nfi_ceil_div(tiles * p->blocks_per_tile, enough_blocks), MOST_TURNS);
     nfi_cuda_kernel kernel = {.file = "lora.cu", .entry = entry};
     nfi_cuda_define_type(&kernel, "DTYPE", call->in[X]->dtype);
     nfi_cuda_define_type(&kernel, "INDEX", call->in[ADAPTERS]->dtype);
     nfi_cuda_define(&kernel, "VEC", vec);
     nfi_cuda_define(&kernel, "ROWS", rows);
     nfi_cuda_define(&kernel, "RANKS", ranks);
-    const nfi_cuda_grid grid = {.blocks = nfi_ceil_div(tiles, p->turns) * p->blocks_per_tile,
-                                .threads = NFI_LORA_THREADS,
-                                .starts_early = true};
+    const nfi_cuda_grid grid = {
+        .blocks = nfi_ceil_div(p->rows, rows) * p->blocks_per_tile, .threads = NFI_LORA_THREADS, .starts_early = true};
     return nfi_cuda_launch(call, &kernel, grid, p);
 }
 
