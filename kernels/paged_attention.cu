@@ -89,8 +89,8 @@ DEVICE void stage_token(const nfi_paged_attention_params &params, const Staging 
     __syncthreads();
 }
 
-// A warp makes the new token's part of one head's softmax, in which it is the only key.
-DEVICE void take_new_token(const Token &token, int head, T scale, Partial &partial) {
+// A warp makes the new token's part of one head's softmax, in which it is the only key. Only one split `counts` it.
+DEVICE void take_new_token(const Token &token, int head, T scale, bool counts, Partial &partial) {
     T dot = 0;
 #pragma unroll
     for (int column = threadIdx.x % WARP; column < COLUMNS; column += WARP) {
@@ -100,7 +100,7 @@ DEVICE void take_new_token(const Token &token, int head, T scale, Partial &parti
     }
     dot = warp_sum(dot);
     if (threadIdx.x % WARP == 0) {
-        partial.highest = dot * scale;
+        partial.highest = counts ? dot * scale : -infinity<T>();
         partial.weight = 1;
     }
 }
@@ -172,12 +172,11 @@ DEVICE bool arrives_last(unsigned *counter, int splits) {
     return last;
 }
 
-DEVICE void merge_splits(const nfi_paged_attention_params &params, const Work &work, const Partial (*parts)[HEADS],
-                         int count) {
-    const auto splits = static_cast<Partial(*)[HEADS]>(params.partials) + work.unit * params.splits;
+DEVICE void merge_splits(const nfi_paged_attention_params &params, const Work &work, const Partial (*parts)[HEADS]) {
+    const auto splits = static_cast<Partial(*)[HEADS]>(params.partials);
     for_each_column([&](int head, int column) {
-        const Column merged = merge_column(parts, count, head, column);
-        Partial &partial = splits[work.split][head];
+        const Column merged = merge_column(parts, WARPS + 1, head, column);
+        Partial &partial = splits[blockIdx.x][head];
         partial.sums[column] = merged.sum;
         if (column == 0) {
             partial.highest = merged.highest;
@@ -185,7 +184,7 @@ DEVICE void merge_splits(const nfi_paged_attention_params &params, const Work &w
         }
     });
     if (arrives_last(params.counters + work.unit, work.splits))
-        write_result(params, work, splits, work.splits);
+        write_result(params, work, splits + work.unit * params.splits, work.splits);
 }
 
 #ifdef ENTRY_paged_attention
@@ -217,8 +216,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
     const int warp = threadIdx.x / WARP;
     if (work.split == 0 && work.first_head == work.old.head * params.group)
         store_new_token(params.layer, token, new_key);
-    for (int head = WARPS - 1 - warp; work.split == 0 && head < HEADS; head += WARPS)
-        take_new_token(token, head, (T)params.scale, parts[WARPS][head]);
+    for (int head = WARPS - 1 - warp; head < HEADS; head += WARPS)
+        take_new_token(token, head, (T)params.scale, work.split == 0, parts[WARPS][head]);
     Softmax softmax;
 #pragma unroll 1
     for (int first = work.begin; first < work.old.end; first += SPAN) {
@@ -231,6 +230,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
     if (work.splits == 1)
         write_result(params, work, parts, WARPS + 1);
     else
-        merge_splits(params, work, parts, WARPS + (work.split == 0));
+        merge_splits(params, work, parts);
 }
 #endif

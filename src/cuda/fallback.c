@@ -68,7 +68,7 @@ static bool lower_tier(nfi_op op, nfi_cuda_card *card) {
     const bool tiered = op == NFI_OP_ATTENTION || op == NFI_OP_ATTENTION_BACKWARD || op == NFI_OP_LINEAR_GELU ||
                         op == NFI_OP_NORM_BACKWARD || op == NFI_OP_GELU_LINEAR_BACKWARD || op == NFI_OP_LOGIT_ERRORS ||
                         op == NFI_OP_MATMUL || op == NFI_OP_WEIGHT_GRADIENT || op == NFI_OP_RECURRENCE ||
-                        op == NFI_OP_RECURRENCE_BACKWARD;
+                        op == NFI_OP_RECURRENCE_BACKWARD || op == NFI_OP_PAGED_ATTENTION || op == NFI_OP_SAMPLE_TOKENS;
     if (!tiered || card->tier == NFI_TIER_PORTABLE)
         return false;
     card->tier = card->tier == NFI_TIER_HOPPER ? NFI_TIER_MMA : NFI_TIER_PORTABLE;
