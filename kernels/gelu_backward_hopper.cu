@@ -49,7 +49,7 @@ struct GeluSlope {
     __device__ __forceinline__ void request(MatrixPlace corner, int box) {
         if (elected()) {
             arrived[box].arrive_expecting(NFI_STORE_BYTES);
-            load_box(&boxes.slots[box % SLOTS], p.pre, Hinted<1>{place_of_box(corner, box)}, arrived[box]);
+            load_box(&boxes.slots[box % SLOTS], p.pre, place_of_box(corner, box), arrived[box]);
         }
     }
 
@@ -101,7 +101,7 @@ struct GeluSlope {
                 await_stores<0>();
                 request(corner, box - 1 + SLOTS);
             }
-            boxes.store(box, p.product.y, Hinted<2>{place_of_box(corner, box)},
+            boxes.store(box, p.product.y, place_of_box(corner, box),
                         [&](int i) { return pack2<Element>(dpre[2 * i], dpre[2 * i + 1]); });
             if (box % PARTS == PARTS - 1 && p.partials)
                 store_column_sums(corner, box / PARTS, sums);

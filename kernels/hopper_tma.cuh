@@ -74,24 +74,6 @@ DEVICE void store_box(const nfi_tensor_map &map, HeadPlace at, const void *sourc
                  : "memory");
 }
 
-// A box that nothing will use again soon, and that L2 should therefore give up first.
-struct PassingPlace : MatrixPlace {};
-constexpr u64 EVICT_FIRST = 0x12f0000000000000;
-
-DEVICE void load_box(void *target, const nfi_tensor_map &map, PassingPlace at, Barrier &full) {
-    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
-                 "[%0], [%1, {%3, %4}], [%2], %5;" ::"r"(shared_address(target)),
-                 "l"(&map), "r"(shared_address(&full)), "r"(at.column), "r"(at.row), "l"(EVICT_FIRST)
-                 : "memory");
-}
-
-DEVICE void store_box(const nfi_tensor_map &map, PassingPlace at, const void *source) {
-    asm volatile(
-        "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group.L2::cache_hint [%0, {%2, %3}], [%1], %4;" ::"l"(&map),
-        "r"(shared_address(source)), "r"(at.column), "r"(at.row), "l"(EVICT_FIRST)
-        : "memory");
-}
-
 DEVICE void add_box(const nfi_tensor_map &map, MatrixPlace at, const void *source) {
     asm volatile(
         "cp.reduce.async.bulk.tensor.2d.global.shared::cta.add.tile.bulk_group [%0, {%2, %3}], [%1];" ::"l"(&map),

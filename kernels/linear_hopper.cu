@@ -47,9 +47,9 @@ struct BiasAndGelu {
                 if (GELU || p.bias)
                     add_bias(pre, bias[slab]);
                 if constexpr (SAVE_PRE)
-                    outbox.store(serial++, p.pre, Hinted<1>{at},
+                    outbox.store(serial++, p.pre, at,
                                  [&](int i) { return pack2<Element>(pre[2 * i], pre[2 * i + 1]); });
-                outbox.store(serial++, p.product.y, Hinted < GELU ? 2 : 0 > {at},
+                outbox.store(serial++, p.product.y, at,
                              [&](int i) { return pack2<Element>(activate(pre[2 * i]), activate(pre[2 * i + 1])); });
             }
         }

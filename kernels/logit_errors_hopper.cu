@@ -76,7 +76,7 @@ struct Powers {
 #pragma unroll
             for (int slab = 0; slab < SLABS; slab++) {
                 const MatrixPlace at = {corner.row + 64 * part, corner.column + SLAB * slab};
-                outbox.store(serial++, p.product.y, Hinted<2>{at}, [&](int i) {
+                outbox.store(serial++, p.product.y, at, [&](int i) {
                     const f32 *logits = sums[part] + SLAB_SUMS * slab + 2 * i, shift = shifts[part][i % 2];
                     const f32 first = fast_exp2(fmaf(logits[0], (f32)LOG2_E, -shift));
                     const f32 second = fast_exp2(fmaf(logits[1], (f32)LOG2_E, -shift));

@@ -21,10 +21,6 @@ using Element = ELEMENT;
 using Product = nfi_hopper_product;
 
 constexpr int CONSUMERS = 2, CONSUMER_WARPS = CONSUMERS * GROUP_WARPS, PRODUCT_THREADS = (CONSUMERS + 1) * WARPGROUP;
-#ifndef HINTS
-#define HINTS 0
-#endif
-template <int BIT> using Hinted = choose<(HINTS & BIT) != 0, PassingPlace, MatrixPlace>;
 constexpr int CLUSTER = DOWN * ACROSS;
 constexpr int PARTS = TILE_ROWS / 64, PART_SUMS = TILE_COLUMNS / 2;
 constexpr int SLABS = TILE_COLUMNS / SLAB, SLAB_SUMS = SLAB / 2;

@@ -6,10 +6,7 @@
 
 /* A warp's slots for results on their way out. A second costs the ring a stage, and gains more by letting a store leave
  * while the next is worked out. Four also hold what an epilogue reads. */
-#ifndef NFI_OUTBOX_SLOTS
-enum { NFI_OUTBOX_SLOTS = 2 };
-#endif
-enum { NFI_INBOX_SLOTS = 4 };
+enum { NFI_OUTBOX_SLOTS = 2, NFI_INBOX_SLOTS = 4 };
 
 typedef struct {
     nfi_tensor_map x, weight, y;

@@ -8,7 +8,7 @@ enum { LEAST_SIDE = 128, LEAST_WORK = 1 << 27 };
 /* The rows of a and out are copied a band at a time, which bounds the memory. */
 enum { BAND_ELEMENTS = 1 << 27, BAND_MULTIPLE = 256, ROW_MULTIPLE = 64 };
 
-/* cuBLASLt also wants m and n to be whole vectors, but takes any k. */
+/* cuBLASLt wants the lengths to be whole vectors as well as the strides. */
 enum { SIDE_MULTIPLE = 8 };
 
 typedef struct {
@@ -36,8 +36,8 @@ static nfi_view view_of(const nfi_gemm_matrix *x, nf_dtype dtype, extent size) {
     return view;
 }
 
-/* Moves the matrix to scratch, unless it is aligned and has the room. Its values come along if they are `read`. The
- * extra rows and columns are not initialised, since they only reach results that nobody reads. */
+/* Moves the matrix to scratch, unless it is aligned and has the room. If it is `read`, its values come along, with
+ * zeros in the extra rows and columns. */
 static nf_status align(nfi_scratch *scratch, nfi_gemm_matrix *x, nf_dtype dtype, extent size, extent room, bool read) {
     if (is_aligned(x, dtype) && size.rows == room.rows && size.columns == room.columns)
         return NF_OK;
@@ -47,7 +47,14 @@ static nf_status align(nfi_scratch *scratch, nfi_gemm_matrix *x, nf_dtype dtype,
     if (!x->data)
         return scratch->call->error->status;
     const nfi_view to = view_of(x, dtype, size);
-    return read ? nfi_call_copy(scratch->call, &to, &from) : NF_OK;
+    if (!read)
+        return NF_OK;
+    for (int axis = 0; axis < 2; axis++) {
+        nfi_view margin = view_of(x, dtype, room);
+        nfi_view_slice(&margin, axis, to.dims[axis], margin.dims[axis] - to.dims[axis], 1);
+        NFI_TRY(nfi_call_fill(scratch->call, &margin, 0));
+    }
+    return nfi_call_copy(scratch->call, &to, &from);
 }
 
 static void skip_rows(nfi_gemm_matrix *x, nf_dtype dtype, int64_t rows) {
@@ -56,11 +63,12 @@ static void skip_rows(nfi_gemm_matrix *x, nf_dtype dtype, int64_t rows) {
 
 /* The band's b and bias have been aligned already. */
 static nf_status run_band(nfi_scratch *scratch, nfi_gemm band, bool *ran) {
-    const extent size = {band.m, band.n};
+    const extent size = {band.m, band.n}, a_size = {band.m, band.k};
     const nfi_view out = view_of(&band.out, band.out_dtype, size);
     band.m = nfi_round_up(band.m, SIDE_MULTIPLE);
     band.n = nfi_round_up(band.n, SIDE_MULTIPLE);
-    NFI_TRY(align(scratch, &band.a, band.dtype, (extent){size.rows, band.k}, (extent){band.m, band.k}, true));
+    band.k = nfi_round_up(band.k, SIDE_MULTIPLE);
+    NFI_TRY(align(scratch, &band.a, band.dtype, a_size, (extent){band.m, band.k}, true));
     NFI_TRY(align(scratch, &band.out, band.out_dtype, size, (extent){band.m, band.n}, band.accumulate));
     NFI_TRY(nfi_cuda_gemm(scratch->call, &band, ran));
     const nfi_view result = view_of(&band.out, band.out_dtype, size);
@@ -68,12 +76,12 @@ static nf_status run_band(nfi_scratch *scratch, nfi_gemm band, bool *ran) {
 }
 
 static nf_status align_b_and_bias(nfi_scratch *scratch, nfi_gemm *g) {
-    const int64_t n = nfi_round_up(g->n, SIDE_MULTIPLE);
+    const int64_t n = nfi_round_up(g->n, SIDE_MULTIPLE), k = nfi_round_up(g->k, SIDE_MULTIPLE);
     nfi_gemm_matrix bias = {.data = (void *)g->bias, .leading = g->n};
     if (g->bias)
         NFI_TRY(align(scratch, &bias, g->out_dtype, (extent){1, g->n}, (extent){1, n}, true));
     g->bias = bias.data;
-    return align(scratch, &g->b, g->dtype, (extent){g->k, g->n}, (extent){g->k, n}, true);
+    return align(scratch, &g->b, g->dtype, (extent){g->k, g->n}, (extent){k, n}, true);
 }
 
 nf_status nfi_cuda_padded_gemm(const nfi_call *call, const nfi_gemm *gemm, bool *ran) {

@@ -14,7 +14,6 @@ enum {
     CONSUMER_WARPS = 8,
     SLAB_ROW_BYTES = 128,
     MOST_STAGES = 8,
-    BAND_ROWS = 2048,
     BARRIER_BYTES = 1024,
     OUTBOX_BYTES = CONSUMER_WARPS * NFI_OUTBOX_SLOTS * NFI_STORE_BYTES,
     INBOX_BYTES = CONSUMER_WARPS * NFI_INBOX_SLOTS * NFI_STORE_BYTES + BARRIER_BYTES
@@ -70,6 +69,16 @@ static tiling choose_tiling(const nfi_call *call, int64_t columns) {
     return best;
 }
 
+/* Each band reads all the weights. Where those stay in L2, a thin band writes whole rows at a time, which suits memory
+ * best. Otherwise it is as tall as L2 can keep of x. */
+static int band_rows(const nfi_call *call, const nfi_view *weight) {
+    enum { THIN = 512, TALL = 2048, TALLEST = 4096 };
+    const int64_t room = nfi_cuda_card_of(call)->l2_bytes / 6 / nfi_element_bytes(weight);
+    if (nfi_view_numel(weight) <= room)
+        return getenv("NF_TRY_BAND") ? atoi(getenv("NF_TRY_BAND")) : THIN;
+    return TALLEST * call->in[0]->dims[1] <= room ? TALLEST : TALL;
+}
+
 static nf_status map_rows(const nfi_call *call, const nfi_view *view, int rows, nfi_tensor_map *map) {
     return nfi_cuda_tensor_map(call, view, (const int[]){rows, NFI_SLAB_COLUMNS}, map);
 }
@@ -89,8 +98,6 @@ static nf_status plan_product(const nfi_call *call, const nfi_view *weight, cons
     plan->tile = choose_tiling(call, y->dims[1]);
     if (getenv("NF_TRY_FOUR") && plan->tile.down == 2 && y->dims[1] >= atoi(getenv("NF_TRY_FOUR")))
         plan->tile.across = 2;
-    if (getenv("NF_TRY_HINTS"))
-        nfi_cuda_define(&plan->kernel, "HINTS", atoi(getenv("NF_TRY_HINTS")));
     const tiling tile = plan->tile;
     const int cluster = tile.down * tile.across;
     *p = (nfi_hopper_product){
@@ -99,7 +106,7 @@ static nf_status plan_product(const nfi_call *call, const nfi_view *weight, cons
         .k_steps = (int)nfi_ceil_div(x->dims[1], NFI_SLAB_COLUMNS),
         .row_tiles = (unsigned)nfi_ceil_div(y->dims[0], (int64_t)tile.rows * tile.down),
         .column_tiles = (unsigned)nfi_ceil_div(y->dims[1], (int64_t)tile.columns * tile.across),
-        .band = (unsigned)((getenv("NF_TRY_BAND") ? atoi(getenv("NF_TRY_BAND")) : BAND_ROWS) / (tile.rows * tile.down)),
+        .band = (unsigned)(band_rows(call, weight) / (tile.rows * tile.down)),
     };
     NFI_TRY(map_rows(call, x, tile.rows / tile.across, &p->x));
     NFI_TRY(map_rows(call, weight, (plan->by_columns ? NFI_SLAB_COLUMNS : tile.columns) / tile.down, &p->weight));
@@ -141,14 +148,10 @@ static nf_status run_linear(const nfi_call *call, const nfi_view *weight, bool b
     const nfi_view *pre = gelu ? call->out[1] : NULL;
     product_plan plan = {.kernel = {.file = "linear_hopper.cu", .entry = "linear_hopper"},
                          .by_columns = by_columns,
-                         .epilogue_bytes = gelu || !getenv("NF_TRY_FIVE") ? OUTBOX_BYTES : OUTBOX_BYTES / 2};
+                         .epilogue_bytes = OUTBOX_BYTES};
     nfi_cuda_define(&plan.kernel, "GELU", gelu);
     nfi_cuda_define(&plan.kernel, "GELU_TANH", gelu && call->attrs.gelu_form == NF_GELU_TANH);
     nfi_cuda_define(&plan.kernel, "SAVE_PRE", pre != NULL);
-    if (gelu && getenv("NF_TRY_SLOTS"))
-        plan.epilogue_bytes = OUTBOX_BYTES / 2 * atoi(getenv("NF_TRY_SLOTS"));
-    if (plan.epilogue_bytes != OUTBOX_BYTES)
-        nfi_cuda_define(&plan.kernel, "NFI_OUTBOX_SLOTS", plan.epilogue_bytes * 2 / OUTBOX_BYTES);
     nfi_hopper_linear params = {.bias = nfi_data_of(call->in[2])};
     NFI_TRY(plan_product(call, weight, call->out[0], &plan, &params.product));
     if (pre)

@@ -3,7 +3,6 @@
 #include "cuda/runtime.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum { MAX_RANK = 5, GRANULE = 16 };
@@ -51,8 +50,7 @@ static int encode(const nfi_view *view, const int *box, void *map) {
     CUtensorMap encoded __attribute__((aligned(64))); /* the caller's bytes may be aligned less */
     const CUresult result = nfi_cuda_driver.cuTensorMapEncodeTiled(
         &encoded, map_types[view->dtype], (cuuint32_t)view->ndim, view->data, dims, strides + 1, lengths, steps,
-        CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-        getenv("NF_TRY_PROMOTE") ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B : CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+        CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
         CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     if (result == CUDA_SUCCESS)
         memcpy(map, &encoded, sizeof encoded);

@@ -8,7 +8,7 @@
 enum { THREADS = 384, BARRIER_BYTES = 1024, STEP_ROWS = NFI_SLAB_COLUMNS, MOST_COUNT = 1 << 24 };
 
 /* Adding a tile to memory takes about as long as this many steps. */
-#define STORE_STEPS (getenv("NF_TRY_STORE") ? atoi(getenv("NF_TRY_STORE")) : 5)
+enum { STORE_STEPS = 5 };
 
 static int64_t tiles_across(const nfi_view *dweight) {
     return nfi_ceil_div(dweight->dims[1], (int64_t)NFI_DWEIGHT_COLUMNS * NFI_DWEIGHT_CLUSTER);
@@ -27,8 +27,6 @@ static bool is_worthwhile(const nfi_call *call) {
     const int64_t clusters = nfi_max(nfi_cuda_card_of(call)->multiprocessors / NFI_DWEIGHT_CLUSTER, 1);
     const int64_t paid_for = tiles > clusters ? nfi_round_up(tiles, clusters) : tiles;
     const double sums = (double)paid_for * NFI_DWEIGHT_ROWS * NFI_DWEIGHT_COLUMNS * NFI_DWEIGHT_CLUSTER;
-    if (getenv("NF_TRY_VENDOR_HEAD") && tiles > clusters)
-        return false;
     return (double)nfi_view_numel(dweight) >= least_share * sums && steps >= LEAST_STEPS &&
            tiles * steps >= LEAST_STEPS * clusters && tiles * steps <= MOST_COUNT && !getenv("NF_TRY_VENDOR");
 }

@@ -6,8 +6,6 @@
 #include "ops/loss.h"
 #include "ops/products.h"
 
-#include <stdlib.h>
-
 enum { X, WEIGHT, BIAS, OPERANDS };
 enum { LOSSES, COUNTED, ERRORS, FACTORS }; /* the outputs of LOGIT_ERRORS */
 
@@ -168,14 +166,14 @@ nf_tensor *nfi_linear_cross_entropy(nf_ctx *c, nf_tensor *x, nf_tensor *weight, 
         return nf_scope_end(c, scope, nf_cross_entropy(c, nf_linear(c, x, weight, bias), targets, opts));
 
     chunked_loss loss = {.targets = targets, .attrs.logits = {nf_dim(weight, 0), o.label_smoothing}};
-    for (int i = 0; i < OPERANDS && in[i]; i++) {
+    for (int i = 0; i < (bias ? OPERANDS : BIAS); i++) {
         in[i] = nfi_autocast_for(c, NFI_OP_MATMUL, in[i]);
         loss.in[i] = in[i] = i == X ? nfi_as_rows(c, in[i]) : in[i];
         loss.wanted[i] = nfi_should_record(c, &in[i], 1);
     }
     const int grad_enabled = nf_set_grad_enabled(c, 0);
     const nf_dtype autocast = nf_set_autocast(c, 0);
-    if (nfi_healthy(c))
+    if (loss.in[X] && nfi_healthy(c))
         take_chunks(c, &loss, logit_bytes);
     nf_set_autocast(c, autocast);
     nf_set_grad_enabled(c, grad_enabled);
@@ -187,7 +185,5 @@ nf_tensor *nfi_linear_cross_entropy(nf_ctx *c, nf_tensor *x, nf_tensor *weight, 
 
 nf_tensor *nf_linear_cross_entropy(nf_ctx *c, nf_tensor *x, nf_tensor *weight, nf_tensor *bias, nf_tensor *targets,
                                    const nf_cross_entropy_opts *opts) {
-    const char *knob = getenv("NF_TRY_LOGIT_MIB");
-    return nfi_linear_cross_entropy(c, x, weight, bias, targets, opts,
-                                    knob ? strtol(knob, NULL, 10) << 20 : LOGIT_BYTES);
+    return nfi_linear_cross_entropy(c, x, weight, bias, targets, opts, LOGIT_BYTES);
 }
