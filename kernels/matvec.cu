@@ -9,6 +9,9 @@
 #include "overlap.cuh"
 #include "scalar_math.cuh"
 #include "warp.cuh"
+#if BULK
+#include "hopper_sync.cuh"
+#endif
 
 namespace formulas {
 #define NFI_FORMULA template <class T> DEVICE
@@ -36,11 +39,27 @@ DEVICE bool inside(int chunk) {
 }
 
 // Marks what it reads as the first to leave the caches, so that the weights do not flush the keys and values.
-DEVICE Chunk load_once(const DTYPE *address) {
+DEVICE u64 policy_of(const nfi_matvec_params &params) {
+    u64 policies[3] = {};
+#if HINT
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policies[0]));
+    asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policies[1]));
+    asm("createpolicy.fractional.L2::evict_last.b64 %0, 1.0;" : "=l"(policies[2]));
+#endif
+    return params.try_keep == 0 ? policies[0] : params.try_keep == 1 ? policies[1] : policies[2];
+}
+
+DEVICE Chunk load_once(const DTYPE *address, u64 policy) {
     u32 words[4];
+#if HINT
+    asm volatile("ld.global.L1::no_allocate.L2::cache_hint.v4.b32 {%0, %1, %2, %3}, [%4], %5;"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "l"(address), "l"(policy));
+#else
     asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4];"
                  : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
                  : "l"(address));
+#endif
     Chunk chunk;
     memcpy(&chunk, words, sizeof chunk);
     return chunk;
@@ -71,8 +90,8 @@ DEVICE Group load_group(const nfi_matvec_params &params, int first) {
         const DTYPE *start = static_cast<const DTYPE *>(params.weight) + index * WIDTH + column_of(0);
 #pragma unroll
         for (int chunk = 0; chunk < CHUNKS; chunk++)
-            if (inside(chunk))
-                group.lines[line][chunk] = load_once(start + chunk * TEAM * VEC);
+            if (!BULK && inside(chunk))
+                group.lines[line][chunk] = load_once(start + chunk * TEAM * VEC, policy_of(params));
     }
     const Result mine(params, first);
 #pragma unroll
@@ -216,11 +235,35 @@ DEVICE void prefetch_later_weights(const nfi_matvec_params &params) {
 #ifdef ENTRY_matvec
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) matvec(const nfi_matvec_params params) {
     __shared__ f32 totals[2][THREADS / WARP][SUMS];
-    let_next_kernel_start();
+    if (!params.try_late)
+        let_next_kernel_start();
+#if __CUDA_ARCH__ >= 900
+    if (params.try_spread + params.try_delay > 0) {
+        const int until = params.try_delay + (int)((f32)params.try_spread * blockIdx.x / gridDim.x), began = clock();
+        while ((int)clock() - began < until)
+            __nanosleep(20);
+    }
+#endif
     if (!params.settled)
         await_previous_kernel();
     const int stride = gridDim.x * TEAMS * OUTPUTS;
     int block_first = blockIdx.x * TEAMS * OUTPUTS, first = block_first + threadIdx.x / TEAM * OUTPUTS;
+#if BULK
+    __shared__ __align__(128) DTYPE staged[TEAMS * LINES][WIDTH];
+    __shared__ Barrier full;
+    if (threadIdx.x == 0) {
+        const int bytes = min(TEAMS * LINES, params.outputs - block_first) * WIDTH * sizeof(DTYPE);
+        full.init(1);
+        publish_barriers();
+        full.arrive_expecting(bytes);
+        asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, "
+                     "[%3], %4;" ::"r"(shared_address(staged)),
+                     "l"(static_cast<const DTYPE *>(params.weight) + (i64)block_first * WIDTH), "r"(bytes),
+                     "r"(shared_address(&full)), "l"(policy_of(params))
+                     : "memory");
+    }
+    __syncthreads();
+#endif
     Group group = load_group(params, first);
     Chunk gains[CHUNKS] = {}, shifts[CHUNKS] = {};
     if (GAIN)
@@ -235,6 +278,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) matvec(const nfi
     for (int row = 0; row < ROWS; row++)
         load_row(params.x, row, loaded[row]);
     DTYPE residual = load_residual(params, first);
+    if (params.try_late)
+        let_next_kernel_start();
     Rows x;
 #pragma unroll
     for (int row = 0; row < ROWS; row++) {
@@ -245,6 +290,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) matvec(const nfi
             normalise(x, row, params.eps, gains, shifts);
     }
 
+#if BULK
+    full.wait(0);
+#pragma unroll
+    for (int line = 0; line < LINES; line++)
+        load_row(staged, threadIdx.x / TEAM * LINES + line, group.lines[line]);
+#endif
     // The next group is on its way while one is being finished. All the block's teams go round equally often, since
     // they meet at its barriers.
     int turn = 0;

@@ -18,7 +18,7 @@ typedef struct {
     const void *bias, *gain, *shift, *residual; /* each nullable; the gain and the shift are the norm's */
     int outputs;                                /* in a row of the result */
     float eps;
-    int settled, try_step;
+    int settled, try_step, try_keep, try_late, try_delay, try_spread;
     nfi_matvec_prefetch prefetches[NFI_MATVEC_PREFETCHES]; /* parts of later kernels' weights */
 } nfi_matvec_params;
 

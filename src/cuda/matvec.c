@@ -31,11 +31,13 @@ typedef struct {
 
 static matvec_plan plan_for(const nfi_view *x) {
     const int64_t vectors = nfi_view_width(x) * nfi_element_bytes(x) / NFI_VECTOR_BYTES;
-    const int64_t warps = nfi_ceil_div(vectors, (int64_t)NFI_WARP * knob("NF_TRY_CHUNKS", 2));
+    const int64_t warps =
+        nfi_ceil_div(vectors, (int64_t)NFI_WARP * (nfi_view_rows(x) <= 2 ? knob("NF_TRY_CHUNKS", 4) : 2));
     matvec_plan plan = {.team = NFI_WARP * (int)nfi_min(warps, MOST_TEAM_WARPS)};
     plan.chunks = (int)nfi_ceil_div(vectors, plan.team);
     plan.threads = plan.team * (int)nfi_max(knob("NF_TRY_BLOCK", BLOCK_THREADS) / plan.team, 1);
-    plan.lines = (int)nfi_max(knob("NF_TRY_LOADS", 8) / nfi_ceil_pow2(plan.chunks), 2);
+    plan.lines =
+        nfi_view_rows(x) * plan.chunks > 4 ? 2 : (int)nfi_max(knob("NF_TRY_LOADS", 8) / nfi_ceil_pow2(plan.chunks), 2);
     return plan;
 }
 
@@ -54,7 +56,7 @@ static int64_t weight_bytes(const nfi_call *call) {
  * the weights of those to come, at more than the rate at which they are used, until they fill a part of L2. */
 static void plan_prefetches(const nfi_call *call, nfi_matvec_prefetch *parts) {
     nfi_cuda_lookahead *ahead = &nfi_cuda_queue_of(call)->lookahead;
-    const int64_t window = nfi_cuda_card_of(call)->l2_bytes / 50 * knob("NF_TRY_WINDOW", 12) / 16 * 16,
+    const int64_t window = nfi_cuda_card_of(call)->l2_bytes / 50 * knob("NF_TRY_WINDOW", 0) / 16 * 16,
                   own = weight_bytes(call);
     int64_t skipped = ahead->prefetched = nfi_max(ahead->prefetched - own, 0);
     int64_t wanted = own < window ? nfi_min(own / 32 * 16 * knob("NF_TRY_RATE", 4), window - ahead->prefetched) : 0;
@@ -104,6 +106,20 @@ nf_status nfi_cuda_matvec(const nfi_call *call) {
         nfi_ceil_div(call->in[NFI_MATVEC_WEIGHT]->dims[0], (int64_t)plan.threads / plan.team * plan.lines);
     const bool loops = tasks > most_blocks(call, plan) || knob("NF_TRY_LOOPS", 0);
     nfi_cuda_define(&kernel, "LOOPS", loops);
+    const bool bulk = !loops && knob("NF_TRY_BULK", 0);
+    nfi_cuda_define(&kernel, "BULK", bulk);
+    nfi_cuda_define(&kernel, "HINT", knob("NF_TRY_BULK", 0) || knob("NF_TRY_HINT", 0));
+    nfi_cuda_lookahead *ahead = &nfi_cuda_queue_of(call)->lookahead;
+    if (params.settled && weight_bytes(call) < (int64_t)knob("NF_TRY_SMALL", 99) << 20 &&
+        ahead->kept + weight_bytes(call) <= (int64_t)knob("NF_TRY_KEEP", 0) << 20) {
+        ahead->kept += weight_bytes(call);
+        params.try_keep = knob("NF_TRY_MODE", 1);
+    }
+    params.try_late = knob("NF_TRY_LATE", 0);
+    if (!loops) {
+        params.try_delay = knob("NF_TRY_DELAY", 0);
+        params.try_spread = (int)(weight_bytes(call) * knob("NF_TRY_SPREAD", 0) >> 20);
+    }
     nfi_cuda_define(&kernel, "RESIDENT", nfi_max((loops ? 512 : knob("NF_TRY_RESIDENT", 512)) / plan.threads, 1));
     nfi_cuda_grid grid = {.blocks = tasks, .threads = plan.threads, .starts_early = true, .why = "few rows"};
     if (loops) {

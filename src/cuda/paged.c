@@ -5,16 +5,10 @@
 #include "paged_params.h"
 
 #include <math.h>
-#include <stdlib.h>
 
-enum { MOST_SPLITS = 32, BLOCKS_PER_MULTIPROCESSOR = 2, KEY_BYTES_PER_THREAD = 128 };
+enum { THREADS = 256, MOST_SPLITS = 32, BLOCKS_PER_MULTIPROCESSOR = 2, KEY_BYTES_PER_THREAD = 128 };
 enum { PORTABLE_HEADS = 4, MOST_BLOCK_COLUMNS = 1024 };  /* for want of registers, and of shared memory */
 enum { MMA_HEADS = 8, MMA_KEYS = 16, MMA_COLUMNS = 64 }; /* a warp's tile */
-
-static int knob(const char *name, int otherwise) {
-    const char *text = getenv(name);
-    return text ? atoi(text) : otherwise;
-}
 
 static nfi_paged_layer layer_of(const nfi_view *pages, const nfi_view *table, const nfi_view *k) {
     return (nfi_paged_layer){.data = pages->data,
@@ -37,14 +31,15 @@ static void define_pages(nfi_cuda_kernel *kernel, const nfi_view *pages) {
 
 typedef struct {
     bool mma;
-    int threads, columns, heads, span, splits;
+    int columns, heads, span, splits;
     int64_t units;
 } attention_plan;
 
+/* The tensor cores pay only where several query heads share each key. */
 static attention_plan plan_block(const nfi_call *call) {
     const nfi_view *q = call->in[NFI_PAGED_Q], *pages = call->out[1];
-    attention_plan plan = {.mma = !nfi_cuda_mma_refusal(nfi_cuda_card_of(call), q->dtype) && knob("NF_TRY_MMA", 1),
-                           .threads = knob("NF_TRY_PAGED_THREADS", 256)};
+    attention_plan plan = {.mma =
+                               q->dims[1] > pages->dims[2] && !nfi_cuda_mma_refusal(nfi_cuda_card_of(call), q->dtype)};
     plan.columns = (int)nfi_max(nfi_ceil_pow2(pages->dims[4]), plan.mma ? MMA_COLUMNS : NFI_PAGED_GRANULE);
     plan.heads = plan.mma             ? (int)nfi_min(MMA_HEADS, MOST_BLOCK_COLUMNS / plan.columns)
                  : q->dtype == NF_F64 ? 1
@@ -52,9 +47,9 @@ static attention_plan plan_block(const nfi_call *call) {
     while (q->dims[1] / pages->dims[2] % plan.heads != 0)
         plan.heads--;
     const int bytes = plan.mma || plan.heads == 1 ? KEY_BYTES_PER_THREAD : KEY_BYTES_PER_THREAD / 2;
-    plan.span = plan.threads * bytes / (plan.columns * nfi_element_bytes(q));
+    plan.span = THREADS * bytes / (plan.columns * nfi_element_bytes(q));
     if (plan.mma)
-        plan.span = (int)nfi_max(plan.span, (int64_t)plan.threads / NFI_WARP * MMA_KEYS);
+        plan.span = (int)nfi_max(plan.span, (int64_t)THREADS / NFI_WARP * MMA_KEYS);
     plan.units = q->dims[0] * q->dims[1] / plan.heads;
     return plan;
 }
@@ -63,8 +58,7 @@ static attention_plan plan_block(const nfi_call *call) {
 static attention_plan plan_attention(const nfi_call *call) {
     attention_plan plan = plan_block(call);
     const int64_t room =
-        nfi_min((int64_t)knob("NF_TRY_ROOM", BLOCKS_PER_MULTIPROCESSOR) * nfi_cuda_card_of(call)->multiprocessors,
-                NFI_PAGED_COUNTERS);
+        nfi_min((int64_t)BLOCKS_PER_MULTIPROCESSOR * nfi_cuda_card_of(call)->multiprocessors, NFI_PAGED_COUNTERS);
     const int64_t longest = nfi_view_width(call->in[NFI_PAGED_TABLE]) * call->out[1]->dims[3];
     plan.splits = (int)nfi_max(nfi_min(nfi_min(room / plan.units, nfi_ceil_div(longest, plan.span)), MOST_SPLITS), 1);
     return plan;
@@ -104,13 +98,14 @@ static nf_status attend(const nfi_call *call, nfi_scratch *scratch) {
     nfi_cuda_kernel kernel = {.file = "paged_attention.cu", .entry = "paged_attention"};
     define_pages(&kernel, pages);
     nfi_cuda_define_operand(&kernel, "FREQUENCY", call->in[NFI_PAGED_FREQUENCIES]);
-    nfi_cuda_define(&kernel, "THREADS", plan.threads);
-    nfi_cuda_define(&kernel, "RESIDENT", (plan.mma ? plan.columns > 128 : plan.heads > 2) ? 1 : 512 / plan.threads);
+    nfi_cuda_define(&kernel, "THREADS", THREADS);
+    nfi_cuda_define(&kernel, "RESIDENT",
+                    (plan.mma ? plan.columns > 128 : plan.heads > 2) ? 1 : BLOCKS_PER_MULTIPROCESSOR);
     nfi_cuda_define(&kernel, "MMA", plan.mma);
     nfi_cuda_define(&kernel, "COLUMNS", plan.columns);
     nfi_cuda_define(&kernel, "HEADS", plan.heads);
     nfi_cuda_define(&kernel, "SPAN", plan.span);
-    const nfi_cuda_grid grid = {.blocks = plan.units * plan.splits, .threads = plan.threads, .starts_early = true};
+    const nfi_cuda_grid grid = {.blocks = plan.units * plan.splits, .threads = THREADS, .starts_early = true};
     return nfi_cuda_launch(call, &kernel, grid, &params);
 }
 

@@ -65,6 +65,7 @@ typedef struct {
 typedef struct {
     nfi_call *const *calls;
     size_t count;
+    int64_t kept;
     int64_t prefetched; /* the bytes of the coming MATVEC weights that earlier kernels have asked L2 for */
 } nfi_cuda_lookahead;
 
