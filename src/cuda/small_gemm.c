@@ -5,8 +5,7 @@
 
 enum { SMALL_TILE = 16, LARGE_TILE = 32 };
 
-/* Costs are one multiprocessor's time, in multiply-adds: that of reading an element, and of starting and ending a tile.
- */
+/* Costs are one multiprocessor's time, in multiply-adds: of reading an element, and of a tile's start and end. */
 enum { READ_COST = 16, TILE_COST = 1 << 16 };
 
 /* Beyond these, larger tiles or a depth shared among blocks do better. */
