@@ -79,6 +79,7 @@ set(shards_indexing 4)
 set(shards_matmul 2)
 set(shards_fused_linear 2)
 set(shards_view 2)
+set(shards_recurrent 3)
 
 file(GLOB test_sources CONFIGURE_DEPENDS *_test.c)
 foreach(source IN LISTS test_sources)

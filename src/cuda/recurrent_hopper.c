@@ -24,7 +24,7 @@ static int64_t blocks_of(const nfi_call *call) {
 }
 
 const char *nfi_cuda_recurrence_hopper_refusal(const nfi_call *call) {
-    enum { MOST_TURNS = 16 }; /* of a multiprocessor in each step */
+    enum { MOST_TURNS = 6 }; /* of a multiprocessor in each step; past that, two launches a step are faster */
     const nfi_cuda_card *card = nfi_cuda_card_of(call);
     if (card->tier < NFI_TIER_HOPPER)
         return "Hopper's kernel is not available on this card, or NF_KERNELS rules it out";
