@@ -311,6 +311,7 @@ static bool share_batch(trainer *t) {
 
 int language_main(int argc, char **argv, const language_model *kind) {
     setlocale(LC_CTYPE, "");
+    setvbuf(stderr, NULL, _IOLBF, 0); /* so that ranks complain in whole lines */
     trainer t = {.kind = kind};
     parse_options(&t.o, argc, argv, kind);
     if (!t.o.text) {

@@ -83,7 +83,8 @@ typedef struct {
 } nf_data_parallel_opts;
 
 /* Gives every rank the parameters and buffers of rank 0, and a random seed of its own, made from rank 0's. It retains
- * the parameters that the module has now, frozen or not. opts is nullable. */
+ * the parameters that the module has now, frozen or not, and sends no others: so cast, tie and add adapters first. opts
+ * is nullable. */
 NF_API nf_data_parallel *nf_data_parallel_new(nf_ctx *c, nf_comm *comm, nf_module *module,
                                               const nf_data_parallel_opts *opts);
 NF_API void nf_data_parallel_free(nf_data_parallel *parallel);

@@ -3,6 +3,7 @@
 #include "cuda/library.h"
 
 #include <pthread.h>
+#include <stdlib.h>
 
 nfi_nccl_library nfi_nccl;
 static nfi_error failure;
@@ -16,6 +17,8 @@ static void open_library(void) {
                  places);
         return;
     }
+    /* Otherwise ranks of one process may write into each other's tensors, whose pools are not open to them. */
+    setenv("NCCL_P2P_DIRECT_DISABLE", "1", 0);
 #define SYMBOL(name, member) \
     { "nccl" name, (void **)&nfi_nccl.member }
     const nfi_symbol symbols[] = {

@@ -5,6 +5,7 @@
 #include "core/check.h"
 #include "dist/host_link.h"
 #include "dist/mpi_library.h"
+#include "engine/recompute.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -138,6 +139,11 @@ nf_comm *nf_comm_new(nf_ctx *c, const nf_comm_opts *opts) {
     double timeout = 0;
     if (!read_timeout(c, "comm_new", opts, &timeout))
         return NULL;
+    if (!nfi_mpi_is_wanted() && nfi_slurm_tasks() > 1)
+        return nfi_refuse(c, NF_ERR_UNAVAILABLE,
+                          "comm_new: srun started %d tasks that cannot find each other; use srun --mpi=pmix or mpirun, "
+                          "or unset SLURM_STEP_NUM_TASKS if each is to work alone",
+                          nfi_slurm_tasks());
     if (!nfi_mpi_is_wanted())
         return comm_new(c, NULL, false);
     nf_comm *comm = comm_new(c, nfi_mpi_join(timeout, &c->error), true);
@@ -204,6 +210,8 @@ void nf_comm_free(nf_comm *comm) {
 }
 
 bool nfi_check_comm(nf_ctx *c, const char *op, const nf_comm *comm) {
+    if (nfi_healthy(c))
+        nfi_segment_note_collective(c);
     return nfi_check_pointer(c, op, "the communicator", comm) &&
            nfi_require(c, !comm->freed, NF_ERR_COMM, "%s: its communicator has been freed; free that last", op) &&
            nfi_require(c, comm->device == c->queue->device, NF_ERR_DEVICE,

@@ -4,6 +4,7 @@
 #include "dist/comm.h"
 #include "engine/launch.h"
 #include "engine/param.h"
+#include "engine/recompute.h"
 #include "engine/schedule.h"
 #include "ops/common.h"
 
@@ -49,22 +50,28 @@ static int compare_leaves(const void *a, const void *b) {
 }
 
 /* A user's function may run a backward pass of its own, to parameters that the schedule does not show. So nothing is
- * decided until the last of those has been visited. */
-static void read_schedule(nf_data_parallel *p, const nfi_schedule *schedule) {
+ * decided until the last of those has been visited, and the last segment that will repeat a collective. */
+static void read_schedule(nf_ctx *c, nf_data_parallel *p, const nfi_schedule *schedule) {
+    bool reaches_own = false, reaches_other = false;
     p->meet_after = p->sent = 0;
     p->has_met = false;
     for (size_t i = 0; i < p->count; i++)
         p->members[i].final_after = 0;
     for (size_t visit = 0; visit < schedule->count; visit++) {
         const nfi_node *node = schedule->visits[visit].node;
-        p->meet_after = node->dispose ? visit + 1 : p->meet_after;
+        p->meet_after = node->dispose || nfi_segment_has_collective(node->segment) ? visit + 1 : p->meet_after;
         for (int i = 0; i < node->inputs; i++) {
             const lookup key = {.leaf = (const nfi_origin *)node->in[i].source};
             const lookup *found = key.leaf ? bsearch(&key, p->by_leaf, p->count, sizeof key, compare_leaves) : NULL;
             if (found)
                 found->member->final_after = visit + 1;
+            reaches_own |= found != NULL;
+            reaches_other |= !found && key.leaf && !node->in[i].source->derivative;
         }
     }
+    nfi_require(c, reaches_own || !reaches_other || p->meet_after > 0, NF_ERR_ARGUMENT,
+                "data_parallel_backward: y depends on none of the wrapper's parameters, but on others, whose "
+                "gradients would not be sent; call nf_data_parallel_new after casting the module or adding to it");
 }
 
 static void unite_used(nf_ctx *c, nf_data_parallel *p) {
@@ -132,8 +139,8 @@ static void send_until(nf_ctx *c, nf_data_parallel *p, size_t end, bool last) {
 static void advance(nf_ctx *c, nfi_backward_watcher *watcher, const nfi_schedule *schedule, size_t visited) {
     nf_data_parallel *p = (nf_data_parallel *)watcher;
     if (visited == 0)
-        read_schedule(p, schedule);
-    if (visited < p->meet_after)
+        read_schedule(c, p, schedule);
+    if (visited < p->meet_after || !nfi_healthy(c))
         return;
     if (visited == p->meet_after)
         find_used(c, p, visited);

@@ -31,6 +31,10 @@ int nf_local_rank(void) {
     return launcher_number("OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID");
 }
 
+int nfi_slurm_tasks(void) {
+    return launcher_number("OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"); /* mpirun may itself have used srun */
+}
+
 static bool is_set(int (*query)(int *flag)) {
     int flag = 0;
     return query && query(&flag) == 0 && flag;

@@ -40,6 +40,9 @@ extern nfi_mpi_library nfi_mpi;
 /* Whether a launcher started this process as one of several, or the program itself has initialised MPI. */
 bool nfi_mpi_is_wanted(void);
 
+/* How many tasks srun started, with or without a way for them to meet; 0 outside it. */
+int nfi_slurm_tasks(void);
+
 /* Loads MPI, and initialises it unless the program has. */
 nf_status nfi_mpi_start(double timeout, nfi_error *error);
 

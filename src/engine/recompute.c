@@ -23,6 +23,7 @@ struct nfi_segment {
     atomic_int references; /* one for each of its nodes that has not been spent */
     uint64_t sequence;     /* below those of its nodes */
     size_t node_count;
+    bool has_collective;
 
     const char *name;
     nfi_segment_body body;
@@ -91,6 +92,15 @@ void nfi_segment_note_use(nf_ctx *c, const nf_tensor *t) {
 void nfi_segment_note_key(nf_ctx *c, nf_tensor *key) {
     if (in_first_run(c) && !c->segment->key)
         c->segment->key = nf_retain(key);
+}
+
+void nfi_segment_note_collective(nf_ctx *c) {
+    if (in_first_run(c))
+        c->segment->has_collective = true;
+}
+
+bool nfi_segment_has_collective(const nfi_segment *segment) {
+    return segment && segment->has_collective;
 }
 
 bool nfi_segment_note_node(nf_ctx *c, nfi_node *node) {

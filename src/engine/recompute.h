@@ -43,4 +43,8 @@ typedef struct nfi_replay {
 bool nfi_replay_supply(nf_ctx *c, nfi_replay *replay, const nfi_node *node, nfi_gradients *g);
 void nfi_replay_end(nfi_replay *replay);
 
+/* A segment that calls a collective calls it again during backward. The segment is nullable. */
+void nfi_segment_note_collective(nf_ctx *c);
+bool nfi_segment_has_collective(const nfi_segment *segment);
+
 #endif

@@ -73,6 +73,9 @@ check_faults() {
         "${train[@]}" --device cpu &>"$work/out" || fail "the job started without rank 1"
     grep -a 'MPI did not start within 1 s' "$work/out" || fail "$(cat "$work/out")"
 
+    ! SLURM_STEP_NUM_TASKS=2 "${train[@]}" --device cpu &>"$work/out" || fail "srun's tasks each trained alone"
+    grep -a 'srun --mpi=pmix' "$work/out" || fail "$(cat "$work/out")"
+
     : >"$work/libmpi.so.40"
     export LD_LIBRARY_PATH=$work${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
     "${train[@]}" --device cpu --steps 1 >/dev/null || fail "one rank needs MPI"

@@ -144,6 +144,32 @@ static void reduces_what_a_users_function_adds(rank *r) {
     nf_module_free(model);
 }
 
+static nf_status times_mean(nf_ctx *c, nf_tensor *const *in, nf_tensor **out, void *user) {
+    const rank *r = user;
+    nf_tensor *mean = nf_full(c, NF_F32, NF_SCALAR, 2 * r->number + 1);
+    nf_all_reduce(c, r->comm, mean, NF_COMM_MEAN);
+    out[0] = nf_mul(c, in[0], mean);
+    return NF_OK;
+}
+
+static void recomputes_a_collective_and_refuses_a_stale_wrapper(rank *r) {
+    nf_ctx *c = r->c;
+    nf_module *model = nf_module_new(c);
+    nf_module_add_param(c, model, "w", nf_ones(c, NF_F32, NF_SCALAR));
+    nf_data_parallel *parallel = nf_data_parallel_new(c, r->comm, model, NULL);
+    nf_tensor *w = nf_module_get(c, model, "w"), *y = NULL;
+    nf_recompute(c, &(nf_function){sizeof(nf_function), .forward = times_mean, .user = r}, &w, 1, &y, 1);
+    nf_data_parallel_backward(c, parallel, y, NULL, 0);
+    expect_values(r, nf_grad(c, w), r->size);
+
+    nf_module_cast(c, model, NF_F64);
+    y = nf_neg(c, nf_module_get(c, model, "w"));
+    if (r->size > 1)
+        expect_error(r, nf_data_parallel_backward(c, parallel, y, NULL, 0), NF_ERR_ARGUMENT, "after casting");
+    nf_data_parallel_free(parallel);
+    nf_module_free(model);
+}
+
 static void gives_each_rank_a_seed(rank *r) {
     nf_ctx *c = r->c;
     learner one = learner_new(c, NULL, (habits){0});
@@ -246,6 +272,7 @@ const rank_test training_tests[] = {
     TEST(accumulates_without_sending),
     TEST(sends_while_backward_runs),
     TEST(reduces_what_a_users_function_adds),
+    TEST(recomputes_a_collective_and_refuses_a_stale_wrapper),
     TEST(gives_each_rank_a_seed),
     TEST(sharding_divides_the_optimizers_memory),
     TEST(refuses_models_that_differ),
