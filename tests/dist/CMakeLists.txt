@@ -1,7 +1,7 @@
 # One program holds the tests, and run.sh starts its ranks in each of the ways that there are.
 nf_add_test_program(dist_test main.c collectives.c training.c faults.c learner.c)
 
-# nf_add_ranks_test(NAME [GPU] ARGS LAUNCH RANKS DEVICE TRANSPORT [FAULT])
+# nf_add_ranks_test(NAME [GPU] ARGS LAUNCH RANKS DEVICE TRANSPORT [TEST])
 function(nf_add_ranks_test name)
     list(TRANSFORM ARGN REPLACE "^ARGS$" "ARGS;$<TARGET_FILE:dist_test>")
     nf_add_test(dist.${name} PROGRAM ${CMAKE_CURRENT_SOURCE_DIR}/run.sh ${ARGN})
@@ -19,9 +19,9 @@ foreach(fault stalls fails_in_backward leaves)
     nf_add_ranks_test(threads.${fault} ARGS threads 2 "sim:#" threads ${fault})
 endforeach()
 
-# Two ranks on one GPU.
+# Two ranks on one GPU, which take turns on it slowly. With an id only the meetings differ, so one test of them is run.
 nf_add_ranks_test(nccl.mpi GPU ARGS mpi 2 cuda:0 NCCL)
-nf_add_ranks_test(nccl.id GPU ARGS fork 2 cuda:0 NCCL)
+nf_add_ranks_test(nccl.id GPU ARGS fork 2 cuda:0 NCCL takes_a_parameter_that_one_rank_uses)
 nf_add_ranks_test(nccl.stalls GPU ARGS fork 2 cuda:0 NCCL stalls)
 nf_add_ranks_test(nccl.stalls_in_backward GPU ARGS mpi 2 cuda:0 NCCL stalls_in_backward)
 nf_add_ranks_test(nccl.dies_in_backward GPU ARGS fork 2 cuda:0 NCCL dies_in_backward)
