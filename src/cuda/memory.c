@@ -12,6 +12,8 @@ enum {
     ROOM_OVER_LIMIT = 96 << 20,
 };
 
+static const int64_t MOST_SAVED_NS = 5000000000;
+
 static size_t block_size(size_t bytes) {
     return bytes > LARGEST_SPARE_BLOCK ? bytes : (size_t)nfi_ceil_pow2(nfi_max((int64_t)bytes, SMALLEST_BLOCK));
 }
@@ -113,7 +115,8 @@ static int64_t now_ns(void) {
 
 /* The pool joins scattered free memory only where the work that used it is done, so while the host runs ahead it grows
  * instead. When it has grown well past anything that tensors have held, this waits, gives the growth back and asks
- * again. Work that would need that all the time keeps its growth: the waiting is held to a tenth of the time. */
+ * again. Work that would need that all the time keeps its growth: the waiting is held to a tenth of the time. Some
+ * unused time is saved up, or one slow call on a busy machine would let the next growth stay for good. */
 static cudaError_t take_block_sparingly(nfi_cuda_queue *queue, size_t size, void **data) {
     nfi_cuda_device *device = nfi_cuda_device_of(queue);
     cudaError_t result = take_block(queue, size, data);
@@ -133,7 +136,7 @@ static cudaError_t take_block_sparingly(nfi_cuda_queue *queue, size_t size, void
     if (result == cudaSuccess)
         result = take_block(queue, size, data);
     device->last_reserved = nfi_cuda_reserved_bytes(&device->base);
-    device->next_compaction_ns = idle + 10 * (now_ns() - idle);
+    device->next_compaction_ns = nfi_max(device->next_compaction_ns, idle - MOST_SAVED_NS) + 10 * (now_ns() - idle);
     return result;
 }
 
