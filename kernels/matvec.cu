@@ -3,15 +3,13 @@
 //
 // A team of TEAM threads holds x in registers, and normalises it by itself. It then takes the weight's rows LINES at a
 // time, and only once unless LOOPS. The first of those are fetched while the kernels before this one still run, so a
-// small weight has wholly arrived by the time that x exists.
+// small weight has arrived by the time that x exists. Asking L2 for later kernels' weights as well, or staging them in
+// shared memory, is slower on Hopper.
 #include "matvec_params.h"
 #include "operand.cuh"
 #include "overlap.cuh"
 #include "scalar_math.cuh"
 #include "warp.cuh"
-#if BULK
-#include "hopper_sync.cuh"
-#endif
 
 namespace formulas {
 #define NFI_FORMULA template <class T> DEVICE
@@ -39,27 +37,11 @@ DEVICE bool inside(int chunk) {
 }
 
 // Marks what it reads as the first to leave the caches, so that the weights do not flush the keys and values.
-DEVICE u64 policy_of(const nfi_matvec_params &params) {
-    u64 policies[3] = {};
-#if HINT
-    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policies[0]));
-    asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policies[1]));
-    asm("createpolicy.fractional.L2::evict_last.b64 %0, 1.0;" : "=l"(policies[2]));
-#endif
-    return params.try_keep == 0 ? policies[0] : params.try_keep == 1 ? policies[1] : policies[2];
-}
-
-DEVICE Chunk load_once(const DTYPE *address, u64 policy) {
+DEVICE Chunk load_once(const DTYPE *address) {
     u32 words[4];
-#if HINT
-    asm volatile("ld.global.L1::no_allocate.L2::cache_hint.v4.b32 {%0, %1, %2, %3}, [%4], %5;"
-                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
-                 : "l"(address), "l"(policy));
-#else
     asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4];"
                  : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
                  : "l"(address));
-#endif
     Chunk chunk;
     memcpy(&chunk, words, sizeof chunk);
     return chunk;
@@ -90,8 +72,8 @@ DEVICE Group load_group(const nfi_matvec_params &params, int first) {
         const DTYPE *start = static_cast<const DTYPE *>(params.weight) + index * WIDTH + column_of(0);
 #pragma unroll
         for (int chunk = 0; chunk < CHUNKS; chunk++)
-            if (!BULK && inside(chunk))
-                group.lines[line][chunk] = load_once(start + chunk * TEAM * VEC, policy_of(params));
+            if (inside(chunk))
+                group.lines[line][chunk] = load_once(start + chunk * TEAM * VEC);
     }
     const Result mine(params, first);
 #pragma unroll
@@ -214,63 +196,20 @@ DEVICE void finish(const nfi_matvec_params &params, int first, Pending pending, 
     store_value<DTYPE>(params.out, mine.offset, activate(pending.parts) + pending.residual);
 }
 
-DEVICE void prefetch_later_weights(const nfi_matvec_params &params) {
-    const int LINE_BYTES = params.try_step;
-#pragma unroll
-    for (const nfi_matvec_prefetch &part : params.prefetches) {
-#if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ >= 12
-        if (LINE_BYTES > 256) {
-            for (int at = blockIdx.x * LINE_BYTES; threadIdx.x == 0 && at < part.bytes; at += gridDim.x * LINE_BYTES)
-                asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(part.data + at),
-                             "r"(min(LINE_BYTES, part.bytes - at)));
-            continue;
-        }
-#endif
-#pragma unroll 1
-        for (int at = (int)global_thread() * LINE_BYTES; at < part.bytes; at += gridDim.x * THREADS * LINE_BYTES)
-            prefetch_to_l2(part.data + at);
-    }
-}
-
 #ifdef ENTRY_matvec
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) matvec(const nfi_matvec_params params) {
     __shared__ f32 totals[2][THREADS / WARP][SUMS];
-    if (!params.try_late)
-        let_next_kernel_start();
-#if __CUDA_ARCH__ >= 900
-    if (params.try_spread + params.try_delay > 0) {
-        const int until = params.try_delay + (int)((f32)params.try_spread * blockIdx.x / gridDim.x), began = clock();
-        while ((int)clock() - began < until)
-            __nanosleep(20);
-    }
-#endif
+    let_next_kernel_start();
     if (!params.settled)
         await_previous_kernel();
     const int stride = gridDim.x * TEAMS * OUTPUTS;
     int block_first = blockIdx.x * TEAMS * OUTPUTS, first = block_first + threadIdx.x / TEAM * OUTPUTS;
-#if BULK
-    __shared__ __align__(128) DTYPE staged[TEAMS * LINES][WIDTH];
-    __shared__ Barrier full;
-    if (threadIdx.x == 0) {
-        const int bytes = min(TEAMS * LINES, params.outputs - block_first) * WIDTH * sizeof(DTYPE);
-        full.init(1);
-        publish_barriers();
-        full.arrive_expecting(bytes);
-        asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, "
-                     "[%3], %4;" ::"r"(shared_address(staged)),
-                     "l"(static_cast<const DTYPE *>(params.weight) + (i64)block_first * WIDTH), "r"(bytes),
-                     "r"(shared_address(&full)), "l"(policy_of(params))
-                     : "memory");
-    }
-    __syncthreads();
-#endif
     Group group = load_group(params, first);
     Chunk gains[CHUNKS] = {}, shifts[CHUNKS] = {};
     if (GAIN)
         load_row(params.gain, 0, gains);
     if (SHIFT)
         load_row(params.shift, 0, shifts);
-    prefetch_later_weights(params);
     await_previous_kernel();
 
     Chunk loaded[ROWS][CHUNKS];
@@ -278,8 +217,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) matvec(const nfi
     for (int row = 0; row < ROWS; row++)
         load_row(params.x, row, loaded[row]);
     DTYPE residual = load_residual(params, first);
-    if (params.try_late)
-        let_next_kernel_start();
     Rows x;
 #pragma unroll
     for (int row = 0; row < ROWS; row++) {
@@ -290,12 +227,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) matvec(const nfi
             normalise(x, row, params.eps, gains, shifts);
     }
 
-#if BULK
-    full.wait(0);
-#pragma unroll
-    for (int line = 0; line < LINES; line++)
-        load_row(staged, threadIdx.x / TEAM * LINES + line, group.lines[line]);
-#endif
     // The next group is on its way while one is being finished. All the block's teams go round equally often, since
     // they meet at its barriers.
     int turn = 0;

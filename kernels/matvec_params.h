@@ -5,21 +5,13 @@
 enum { NFI_MATVEC_LAYER_NORM = 1, NFI_MATVEC_RMS_NORM };
 enum { NFI_MATVEC_GELU_ERF = 1, NFI_MATVEC_GELU_TANH, NFI_MATVEC_SWIGLU };
 
-enum { NFI_MATVEC_PREFETCHES = 3 };
-
-typedef struct {
-    const char *data;
-    int bytes;
-} nfi_matvec_prefetch;
-
 typedef struct {
     void *out;
     const void *x, *weight;
     const void *bias, *gain, *shift, *residual; /* each nullable; the gain and the shift are the norm's */
     int outputs;                                /* in a row of the result */
     float eps;
-    int settled, try_step, try_keep, try_late, try_delay, try_spread;
-    nfi_matvec_prefetch prefetches[NFI_MATVEC_PREFETCHES]; /* parts of later kernels' weights */
+    int settled;
 } nfi_matvec_params;
 
 #endif

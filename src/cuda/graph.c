@@ -37,12 +37,8 @@ static nf_status capture(nfi_cuda_queue *queue, nfi_call *const *calls, size_t c
     NFI_TRY(nfi_cuda_check(device, cudaStreamBeginCapture(queue->capture_stream, cudaStreamCaptureModeRelaxed),
                            "beginning a capture", error));
     nf_status status = NF_OK;
-    for (size_t i = 0; i < count && status == NF_OK; i++) {
-        queue->lookahead.calls = calls + i + 1;
-        queue->lookahead.count = count - i - 1;
+    for (size_t i = 0; i < count && status == NF_OK; i++)
         status = device->base.backend->run(calls[i]);
-    }
-    queue->lookahead = (nfi_cuda_lookahead){0};
     const nf_status ended =
         nfi_cuda_check(device, cudaStreamEndCapture(queue->capture_stream, captured), "ending a capture", error);
     return status == NF_OK ? ended : status;

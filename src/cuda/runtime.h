@@ -61,14 +61,6 @@ typedef struct {
     unsigned work_counter;
 } nfi_cuda_queue_words;
 
-/* What a launcher may know of the calls that follow its own. There are none unless a graph is being built. */
-typedef struct {
-    nfi_call *const *calls;
-    size_t count;
-    int64_t kept;
-    int64_t prefetched; /* the bytes of the coming MATVEC weights that earlier kernels have asked L2 for */
-} nfi_cuda_lookahead;
-
 typedef struct nfi_cuda_queue {
     nfi_queue base;
     struct nfi_cuda_queue *next;
@@ -77,7 +69,6 @@ typedef struct nfi_cuda_queue {
     cudaStream_t stream, own_stream;
     pthread_mutex_t stream_lock;
     cudaStream_t capture_stream; /* NULL unless a graph is being built */
-    nfi_cuda_lookahead lookahead;
 
     nfi_cuda_card card;
     nfi_cuda_target target;

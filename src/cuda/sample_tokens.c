@@ -4,7 +4,6 @@
 
 #include <float.h>
 #include <math.h>
-#include <stdlib.h>
 
 enum { CLUSTER = 8, LEAST_CLUSTER_TOKENS = 8192 };
 
@@ -30,8 +29,7 @@ nf_status nfi_cuda_sample_tokens(const nfi_call *call) {
     nfi_cuda_kernel kernel = {.file = "sample_tokens.cu", .entry = "sample_tokens"};
     nfi_cuda_define_type(&kernel, "DTYPE", logits->dtype);
     nfi_cuda_define(&kernel, "DRAWS", key != NULL);
-    const int blocks = blocks_per_row(nfi_cuda_card_of(call), logits),
-              threads = blocks > 1 && getenv("NF_TRY_ST") ? atoi(getenv("NF_TRY_ST")) : 512;
+    const int blocks = blocks_per_row(nfi_cuda_card_of(call), logits), threads = blocks > 1 ? 256 : 512;
     nfi_cuda_define(&kernel, "ROW_BLOCKS", blocks);
     nfi_cuda_define(&kernel, "THREADS", threads);
     const nfi_cuda_grid grid = {
