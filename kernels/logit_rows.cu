@@ -58,7 +58,8 @@ extern "C" __global__ void __launch_bounds__(NFI_LOGIT_THREADS) logit_rows_end(c
     const i64 rows = p.product.rows, row = (i64)blockIdx.x * NFI_LOGIT_ROWS + threadIdx.x % NFI_LOGIT_ROWS;
     nfi_logit_share others[1] = {{0, -infinity<f32>()}};
 #pragma unroll 8
-    for (int tile = threadIdx.x / NFI_LOGIT_ROWS; tile < p.share_count; tile += NFI_LOGIT_THREADS / NFI_LOGIT_ROWS)
+    for (u32 tile = threadIdx.x / NFI_LOGIT_ROWS; tile < p.product.column_tiles;
+         tile += NFI_LOGIT_THREADS / NFI_LOGIT_ROWS)
         others[0] = JoinShares{}(others[0], p.shares[tile * rows + min(row, rows - 1)]);
     fold_columns<NFI_LOGIT_THREADS, NFI_LOGIT_ROWS>(others, JoinShares{}, slots);
     if (threadIdx.x >= NFI_LOGIT_ROWS || row >= rows)

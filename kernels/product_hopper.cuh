@@ -1,13 +1,12 @@
 // A matrix product on Hopper, x weight^T, whose sums go through an epilogue on their way out.
 //
 // Blocks are persistent, and one producer warp feeds a ring of operands by TMA. The two consumer warpgroups take whole
-// tiles in turn, so one's epilogue runs while the other has the tensor cores. The blocks of a cluster take a
-// rectangle of tiles, and each loads a share of the weights for its column and of x for its row.
+// tiles in turn, so one's epilogue runs while the other has the tensor cores. The blocks of a cluster take tiles one
+// above the other, and each loads a share of the weights for all of them.
 //
 // ELEMENT                  f16 or bf16
 // TILE_ROWS, TILE_COLUMNS  multiples of 64
-// STAGES                   the size of the ring
-// DOWN, ACROSS             the shape of a cluster, each 1 or 2
+// STAGES, CLUSTER          the sizes of the ring and of a cluster
 // BY_COLUMNS               1 if the weight is [k, columns] rather than [columns, k]
 //
 // Each consumer warp has an Epilogue of its own, made from the kernel's argument, an Epilogue::Shared and its number.
@@ -21,7 +20,6 @@ using Element = ELEMENT;
 using Product = nfi_hopper_product;
 
 constexpr int CONSUMERS = 2, CONSUMER_WARPS = CONSUMERS * GROUP_WARPS, PRODUCT_THREADS = (CONSUMERS + 1) * WARPGROUP;
-constexpr int CLUSTER = DOWN * ACROSS;
 constexpr int PARTS = TILE_ROWS / 64, PART_SUMS = TILE_COLUMNS / 2;
 constexpr int SLABS = TILE_COLUMNS / SLAB, SLAB_SUMS = SLAB / 2;
 using TileSums = f32[PARTS][PART_SUMS];
@@ -32,37 +30,22 @@ struct Feed {
     Ring<STAGES> ring;
 };
 
-// The block's place in its cluster.
-DEVICE int place_down() {
-    return blockIdx.x % DOWN;
-}
-
-DEVICE int place_across() {
-    return blockIdx.x / DOWN % ACROSS;
-}
-
 // Tiles go down a band of rows and then across, so that the tiles in progress form a square that L2 holds. Every other
 // band runs backward, and so begins with the weights that the last one left there.
 DEVICE MatrixPlace place_of_tile(const Product &p, u32 tile) {
     const u32 band = tile / (p.band * p.column_tiles), first = band * p.band;
     const u32 height = min(p.band, p.row_tiles - first), place = tile - first * p.column_tiles;
     const u32 row = first + place % height, column = band % 2 ? p.column_tiles - 1 - place / height : place / height;
-    return {(int)((row * DOWN + place_down()) * TILE_ROWS), (int)((column * ACROSS + place_across()) * TILE_COLUMNS)};
-}
-
-DEVICE void load_x_share(const Product &p, Feed &feed, u32 stage, int row, int depth, Barrier &full) {
-    const int share = place_across() * (TILE_ROWS / ACROSS);
-    broadcast_box<ACROSS>(feed.x[stage].slabs[0][share], p.x, {row + share, depth}, full,
-                          (1 | 1 << DOWN) << place_down());
+    return {(int)((row * CLUSTER + blockIdx.x % CLUSTER) * TILE_ROWS), (int)(column * TILE_COLUMNS)};
 }
 
 DEVICE void load_weight_share(const Product &p, Feed &feed, u32 stage, int column, int depth, Barrier &full) {
-    const int share = place_down() * ((BY_COLUMNS ? SLAB : TILE_COLUMNS) / DOWN);
+    const int share = blockIdx.x % CLUSTER * ((BY_COLUMNS ? SLAB : TILE_COLUMNS) / CLUSTER);
 #pragma unroll
     for (int slab = 0; slab < feed.weight[0].SLABS; slab++) {
         const MatrixPlace from =
             BY_COLUMNS ? MatrixPlace{depth + share, column + slab * SLAB} : MatrixPlace{column + share, depth};
-        broadcast_box<DOWN>(feed.weight[stage].slabs[slab][share], p.weight, from, full, 3 << DOWN * place_across());
+        broadcast_box<CLUSTER>(feed.weight[stage].slabs[slab][share], p.weight, from, full);
     }
 }
 
@@ -74,7 +57,7 @@ DEVICE void produce(const Product &p, Feed &feed) {
             Barrier &full = feed.ring.claim(at);
             if (elected()) {
                 full.arrive_expecting(feed.x[0].BYTES + feed.weight[0].BYTES);
-                load_x_share(p, feed, at.stage, place.row, step * SLAB, full);
+                load_box(&feed.x[at.stage], p.x, MatrixPlace{place.row, step * SLAB}, full);
                 load_weight_share(p, feed, at.stage, place.column, step * SLAB, full);
             }
         }

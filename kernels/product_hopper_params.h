@@ -11,7 +11,7 @@ enum { NFI_OUTBOX_SLOTS = 2, NFI_INBOX_SLOTS = 4 };
 typedef struct {
     nfi_tensor_map x, weight, y;
     int rows, columns, k_steps;
-    unsigned row_tiles, column_tiles; /* of a whole cluster */
+    unsigned row_tiles, column_tiles; /* a row tile is a whole cluster's */
     unsigned band;                    /* row tiles that are taken across the columns together */
 } nfi_hopper_product;
 
@@ -45,10 +45,10 @@ typedef struct {
     void *errors, *fault;
     float *losses, *counted, *factors, *target_logits;
     nfi_logit_row *rows;
-    nfi_logit_share *shares; /* [share_count, rows] */
+    nfi_logit_share *shares; /* [column tiles, rows] */
     int *overflowed;
     long long ignored;
-    int classes, depth, share_count, fault_kind;
+    int classes, depth, fault_kind;
     int again; /* the kernel does nothing unless *overflowed */
 } nfi_hopper_logit_errors;
 

@@ -6,7 +6,6 @@
 #include "product_hopper_params.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 enum {
     THREADS = 384,
@@ -33,18 +32,15 @@ static const char *refusal(const nfi_call *call, const nfi_view *weight, const n
 }
 
 typedef struct {
-    int rows, columns;
-    int down, across; /* the blocks of a cluster */
+    int rows, columns, cluster;
 } tiling;
 
 /* From the one that moves least data for each product to the one that spreads a small problem furthest. */
-static const tiling tilings[] = {{128, 192, 2, 1}, {128, 192, 1, 1}, {128, 128, 2, 1},
-                                 {128, 128, 1, 1}, {64, 128, 1, 1},  {64, 64, 1, 1}};
+static const tiling tilings[] = {{128, 192, 2}, {128, 192, 1}, {128, 128, 2}, {128, 128, 1}, {64, 128, 1}, {64, 64, 1}};
 
 static int64_t count_waves(const nfi_call *call, int64_t columns, tiling tile) {
-    const int64_t down = nfi_round_up(nfi_ceil_div(call->in[0]->dims[0], tile.rows), tile.down);
-    const int64_t across = nfi_round_up(nfi_ceil_div(columns, tile.columns), tile.across);
-    return nfi_ceil_div(down * across, nfi_cuda_card_of(call)->multiprocessors);
+    const int64_t down = nfi_round_up(nfi_ceil_div(call->in[0]->dims[0], tile.rows), tile.cluster);
+    return nfi_ceil_div(down * nfi_ceil_div(columns, tile.columns), nfi_cuda_card_of(call)->multiprocessors);
 }
 
 /* A rough count of cycles. A step is bound by the tensor cores or by L2, and a tile's epilogue hides behind the next
@@ -54,7 +50,7 @@ static double estimate_cycles(const nfi_call *call, int64_t columns, tiling tile
     const int64_t rows = call->in[0]->dims[0];
     const int64_t waves = count_waves(call, columns, tile);
     const int64_t steps = nfi_ceil_div(call->in[0]->dims[1], NFI_SLAB_COLUMNS);
-    const int64_t step_bytes = (nfi_min(rows, tile.rows) + tile.columns / tile.down) * SLAB_ROW_BYTES;
+    const int64_t step_bytes = (nfi_min(rows, tile.rows) + tile.columns / tile.cluster) * SLAB_ROW_BYTES;
     const double sums = (double)tile.rows * tile.columns, epilogue = sums * epilogue_cycles_per_sum;
     const double products = (double)steps * fmax(sums / sums_per_cycle, (double)step_bytes / bytes_per_cycle);
     return (double)(waves - 1) * fmax(products, (products + epilogue) / 2) + products + epilogue;
@@ -73,9 +69,9 @@ static tiling choose_tiling(const nfi_call *call, int64_t columns) {
  * best. Otherwise it is as tall as L2 can keep of x. */
 static int band_rows(const nfi_call *call, const nfi_view *weight) {
     enum { THIN = 512, TALL = 2048, TALLEST = 4096 };
-    const int64_t room = nfi_cuda_card_of(call)->l2_bytes / 6 / nfi_element_bytes(weight);
+    const int64_t room = nfi_cuda_card_of(call)->l2_bytes / 6 / (int64_t)nf_dtype_size(weight->dtype);
     if (nfi_view_numel(weight) <= room)
-        return getenv("NF_TRY_BAND") ? atoi(getenv("NF_TRY_BAND")) : THIN;
+        return THIN;
     return TALLEST * call->in[0]->dims[1] <= room ? TALLEST : TALL;
 }
 
@@ -95,21 +91,17 @@ typedef struct {
 static nf_status plan_product(const nfi_call *call, const nfi_view *weight, const nfi_view *y, product_plan *plan,
                               nfi_hopper_product *p) {
     const nfi_view *x = call->in[0];
-    plan->tile = choose_tiling(call, y->dims[1]);
-    if (getenv("NF_TRY_FOUR") && plan->tile.down == 2 && y->dims[1] >= atoi(getenv("NF_TRY_FOUR")))
-        plan->tile.across = 2;
-    const tiling tile = plan->tile;
-    const int cluster = tile.down * tile.across;
+    const tiling tile = plan->tile = choose_tiling(call, y->dims[1]);
     *p = (nfi_hopper_product){
         .rows = (int)y->dims[0],
         .columns = (int)y->dims[1],
         .k_steps = (int)nfi_ceil_div(x->dims[1], NFI_SLAB_COLUMNS),
-        .row_tiles = (unsigned)nfi_ceil_div(y->dims[0], (int64_t)tile.rows * tile.down),
-        .column_tiles = (unsigned)nfi_ceil_div(y->dims[1], (int64_t)tile.columns * tile.across),
-        .band = (unsigned)(band_rows(call, weight) / (tile.rows * tile.down)),
+        .row_tiles = (unsigned)nfi_ceil_div(y->dims[0], (int64_t)tile.rows * tile.cluster),
+        .column_tiles = (unsigned)nfi_ceil_div(y->dims[1], tile.columns),
+        .band = (unsigned)(band_rows(call, weight) / (tile.rows * tile.cluster)),
     };
-    NFI_TRY(map_rows(call, x, tile.rows / tile.across, &p->x));
-    NFI_TRY(map_rows(call, weight, (plan->by_columns ? NFI_SLAB_COLUMNS : tile.columns) / tile.down, &p->weight));
+    NFI_TRY(map_rows(call, x, tile.rows, &p->x));
+    NFI_TRY(map_rows(call, weight, (plan->by_columns ? NFI_SLAB_COLUMNS : tile.columns) / tile.cluster, &p->weight));
     NFI_TRY(map_rows(call, y, NFI_STORE_ROWS, &p->y));
 
     const int stage_bytes = (tile.rows + tile.columns) * SLAB_ROW_BYTES;
@@ -117,21 +109,20 @@ static nf_status plan_product(const nfi_call *call, const nfi_view *weight, cons
     const int stages = (int)nfi_min((nfi_cuda_card_of(call)->shared_bytes - other_bytes) / stage_bytes, MOST_STAGES);
     plan->grid = (nfi_cuda_grid){.threads = THREADS,
                                  .shared_bytes = stages * stage_bytes + other_bytes,
-                                 .cluster = cluster > 1 ? cluster : 0,
+                                 .cluster = tile.cluster > 1 ? tile.cluster : 0,
                                  .starts_early = true,
                                  .why = "Hopper, a half dtype and aligned rows"};
     nfi_cuda_define_type(&plan->kernel, "ELEMENT", x->dtype);
     nfi_cuda_define(&plan->kernel, "TILE_ROWS", tile.rows);
     nfi_cuda_define(&plan->kernel, "TILE_COLUMNS", tile.columns);
-    nfi_cuda_define(&plan->kernel, "DOWN", tile.down);
-    nfi_cuda_define(&plan->kernel, "ACROSS", tile.across);
+    nfi_cuda_define(&plan->kernel, "CLUSTER", tile.cluster);
     nfi_cuda_define(&plan->kernel, "STAGES", stages);
     nfi_cuda_define(&plan->kernel, "BY_COLUMNS", plan->by_columns);
     nfi_cuda_define(&plan->kernel, "SHARED_BYTES", plan->grid.shared_bytes);
 
     int resident = 0;
     NFI_TRY(nfi_cuda_resident(call, &plan->kernel, plan->grid, &resident));
-    plan->grid.blocks = nfi_min((int64_t)p->row_tiles * p->column_tiles, resident) * cluster;
+    plan->grid.blocks = nfi_min((int64_t)p->row_tiles * p->column_tiles, resident) * tile.cluster;
     return NF_OK;
 }
 
@@ -181,7 +172,7 @@ bool nfi_cuda_matmul_prefers_hopper(const nfi_call *call) {
     enum { LONGEST_SUM = 4096, LEAST_WAVES = 3 };
     const double least_share = 0.9; /* of the sums that the card works out, the part that is wanted */
     const nfi_view *y = call->out[0];
-    if (y->ndim != 2 || call->in[0]->dims[1] > LONGEST_SUM || y->dtype != call->in[0]->dtype || getenv("NF_TRY_VENDOR"))
+    if (y->ndim != 2 || call->in[0]->dims[1] > LONGEST_SUM || y->dtype != call->in[0]->dtype)
         return false;
     const nfi_view weight = weight_of_matmul(call);
     const int64_t waves = count_waves(call, y->dims[1], tilings[0]);
@@ -209,7 +200,7 @@ nf_status nfi_cuda_gelu_backward_hopper(const nfi_call *call, nfi_scratch *scrat
     nfi_hopper_gelu_backward params = {0};
     NFI_TRY(plan_product(call, call->in[1], call->out[0], &plan, &params.product));
     NFI_TRY(map_rows(call, call->in[2], NFI_STORE_ROWS, &params.pre));
-    const int64_t groups = (int64_t)params.product.row_tiles * plan.tile.down * GROUP_WARPS;
+    const int64_t groups = (int64_t)params.product.row_tiles * plan.tile.cluster * GROUP_WARPS;
     if (dbias) {
         params.partials = nfi_scratch_alloc(scratch, sizeof(float) * groups * params.product.columns);
         NFI_TRY(call->error->status);
@@ -243,8 +234,7 @@ nf_status nfi_cuda_logit_errors_hopper(const nfi_call *call, nfi_scratch *scratc
                                       .depth = (int)x->dims[1],
                                       .fault_kind = NFI_FAULT_TARGET};
     NFI_TRY(plan_product(call, call->in[1], errors, &plan, &params.product));
-    params.share_count = (int)params.product.column_tiles * plan.tile.across;
-    params.shares = nfi_scratch_alloc(scratch, sizeof *params.shares * params.share_count * rows);
+    params.shares = nfi_scratch_alloc(scratch, sizeof *params.shares * params.product.column_tiles * rows);
     params.rows = nfi_scratch_alloc(scratch, sizeof *params.rows * rows);
     params.target_logits = nfi_scratch_alloc(scratch, sizeof *params.target_logits * rows);
     params.overflowed = nfi_scratch_alloc(scratch, sizeof *params.overflowed);

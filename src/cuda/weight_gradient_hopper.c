@@ -3,8 +3,6 @@
 #include "cuda/product_hopper.h"
 #include "weight_gradient_params.h"
 
-#include <stdlib.h>
-
 enum { THREADS = 384, BARRIER_BYTES = 1024, STEP_ROWS = NFI_SLAB_COLUMNS, MOST_COUNT = 1 << 24 };
 
 /* Adding a tile to memory takes about as long as this many steps. */
@@ -28,7 +26,7 @@ static bool is_worthwhile(const nfi_call *call) {
     const int64_t paid_for = tiles > clusters ? nfi_round_up(tiles, clusters) : tiles;
     const double sums = (double)paid_for * NFI_DWEIGHT_ROWS * NFI_DWEIGHT_COLUMNS * NFI_DWEIGHT_CLUSTER;
     return (double)nfi_view_numel(dweight) >= least_share * sums && steps >= LEAST_STEPS &&
-           tiles * steps >= LEAST_STEPS * clusters && tiles * steps <= MOST_COUNT && !getenv("NF_TRY_VENDOR");
+           tiles * steps >= LEAST_STEPS * clusters && tiles * steps <= MOST_COUNT;
 }
 
 /* The order in which its jobs add up varies from run to run. */
