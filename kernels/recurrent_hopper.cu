@@ -118,6 +118,7 @@ DEVICE void take_step(const Params &p, Shared &shared, const Seat &seat, const G
     }
 }
 
+#ifdef ENTRY_recurrence_hopper
 extern "C" __global__ void __launch_bounds__(THREADS, 1) recurrence_hopper(const Params p) {
     const Seat seat(p);
     Shared &shared = open_mailboxes<Shared>();
@@ -141,3 +142,4 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) recurrence_hopper(const
     }
     sync_cluster(); // no block leaves while its messages may be on their way
 }
+#endif

@@ -137,6 +137,7 @@ DEVICE void take_step(const Params &p, Shared &shared, const Seat &seat, const S
         store_gates<GATES>(p.dhidden, seat.at<GATES * WIDTH>(step, bundle), WIDTH, dhidden);
 }
 
+#ifdef ENTRY_recurrence_hopper_backward
 extern "C" __global__ void __launch_bounds__(THREADS, 1) recurrence_hopper_backward(const Params p) {
     const Seat seat(p);
     Shared &shared = open_mailboxes<Shared>();
@@ -164,3 +165,4 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) recurrence_hopper_backw
     }
     sync_cluster(); // no block leaves while its messages may be on their way
 }
+#endif

@@ -117,6 +117,7 @@ DEVICE void write_tile(const nfi_small_gemm_params &params, const f32 *sums, int
     }
 }
 
+#ifdef ENTRY_small_gemm
 extern "C" __global__ void __launch_bounds__(THREADS, 2) small_gemm(const nfi_small_gemm_params params) {
     static_assert(GROUPS * GROUP_PITCH <= PanelA::FLOATS + PanelB::FLOATS, "the sums take the panels' place");
     __shared__ __align__(16) f32 shared[PanelA::FLOATS + PanelB::FLOATS];
@@ -166,3 +167,4 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) small_gemm(const nfi_sm
     if (ROW_SUMS && first_column == 0 && threadIdx.x < TILE && first_row + threadIdx.x < params.a.lines)
         params.row_sums[first_row + threadIdx.x] = sum_over_groups(shared + ROW_SUMS_AT + threadIdx.x);
 }
+#endif
