@@ -17,6 +17,8 @@ NF_API nf_status nf_backward(nf_ctx *c, nf_tensor *y, nf_tensor *seed, uint32_t 
 
 /* A view of the parameter's gradient buffer, which never moves. Zeros before any backward. */
 NF_API nf_tensor *nf_grad(nf_ctx *c, nf_tensor *param);
+
+/* Clears that buffer, so that the next backward pass starts from zeros. */
 NF_API nf_status nf_zero_grad(nf_ctx *c, nf_tensor *param);
 
 /* Grad mode is on at first. Returns the previous value. */

@@ -24,7 +24,7 @@ enum {
 NF_API nf_status nf_module_load(nf_ctx *c, nf_module *module, nf_archive *archive, const char *prefix, uint32_t flags);
 
 /* What a checkpoint holds, along with the context's random generator. */
-typedef struct {
+typedef struct nf_training_state {
     uint32_t size, flags;            /* size is sizeof(nf_training_state); flags is 0 */
     nf_module *module;               /* must hold every parameter of the optimizers */
     nf_optimizer *const *optimizers; /* each with its settings, schedule and loss scale */

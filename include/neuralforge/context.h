@@ -21,7 +21,7 @@ enum {
     NF_CTX_UNIFIED_MEMORY = 2, /* its tensors are in managed memory: see nf_prefetch and nf_host_data */
 };
 
-typedef struct {
+typedef struct nf_ctx_opts {
     uint32_t size, flags; /* size is sizeof(nf_ctx_opts) */
     int64_t priority;     /* 0, or below it for more urgent work, as in CUDA; clamped to the card's range */
     void *stream;         /* a cudaStream_t of the device's primary context, which must last until nf_ctx_free */
@@ -52,7 +52,8 @@ NF_API const char *nf_error_message(const nf_ctx *c);
  * NF_ERR_DEVICE_LOST, and until a capture has been ended. */
 NF_API nf_status nf_clear_error(nf_ctx *c);
 
-/* A returned tensor belongs to the context's innermost scope. A root scope lasts as long as the context. */
+/* A returned tensor belongs to the context's innermost scope. A root scope lasts as long as the context.
+ * nf_scope_begin opens another inside the innermost, also on a failed context. It returns 0 if memory runs out. */
 typedef uint64_t nf_scope;
 NF_API nf_scope nf_scope_begin(nf_ctx *c);
 
@@ -60,7 +61,8 @@ NF_API nf_scope nf_scope_begin(nf_ctx *c);
  * returned. Keeping a tensor of an outer scope changes nothing. */
 NF_API nf_tensor *nf_scope_end(nf_ctx *c, nf_scope scope, nf_tensor *keep);
 
-/* The scope's reference becomes the caller's, who gives it up with nf_release. */
+/* The scope's reference becomes the caller's, who gives it up with nf_release. Returns t, or NULL with an error if no
+ * scope of c owns it. */
 NF_API nf_tensor *nf_take(nf_ctx *c, nf_tensor *t);
 
 /* Adds a reference for the caller. It outlives the context, and may be released on any thread. Both take NULL. */

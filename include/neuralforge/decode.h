@@ -38,7 +38,7 @@ typedef struct nf_kv_cache_opts {
 /* What one token takes, in all the layers. A page holds as many tokens as fit: 16 is a good number. -1 for bad opts. */
 NF_API int64_t nf_kv_cache_token_bytes(const nf_kv_cache_opts *opts);
 
-/* Takes no pages until sequences grow. */
+/* Takes no pages until sequences grow. opts is required. */
 NF_API nf_kv_cache *nf_kv_cache_new(nf_ctx *c, nf_page_pool *pool, const nf_kv_cache_opts *opts);
 
 /* Gives its pages back, so graphs that use it must not be launched again. Takes NULL. */
@@ -82,6 +82,7 @@ typedef struct nf_paged_attention_opts {
 NF_API nf_tensor *nf_paged_attention(nf_ctx *c, nf_kv_cache *cache, int64_t layer, nf_tensor *q, nf_tensor *k,
                                      nf_tensor *v, const nf_paged_attention_opts *opts);
 
+/* For nf_fused_linear. In both, 0 means none. */
 typedef int32_t nf_fused_norm;
 enum { NF_FUSED_LAYER_NORM = 1, NF_FUSED_RMS_NORM };
 

@@ -11,7 +11,7 @@ NF_API int nf_cuda_device_count(void);
 NF_API const char *nf_device_name(const nf_ctx *c);
 
 /* Bytes and counts, over all the contexts of this process on one device. */
-typedef struct {
+typedef struct nf_memory_stats {
     uint32_t size, flags; /* size is sizeof(nf_memory_stats); flags is 0 */
     uint64_t in_use;      /* held by tensors and by the scratch space of ops */
     uint64_t peak;        /* the largest in_use since nf_reset_peak_memory */
@@ -22,7 +22,11 @@ typedef struct {
     uint64_t retries;     /* times that cached memory was released to make room */
     uint64_t failures;    /* requests that ended in NF_ERR_MEMORY */
 } nf_memory_stats;
+
+/* Fills in stats, whose size the caller has set. Works after an error too. */
 NF_API nf_status nf_get_memory_stats(nf_ctx *c, nf_memory_stats *stats);
+
+/* Lowers peak to in_use. */
 NF_API nf_status nf_reset_peak_memory(nf_ctx *c);
 
 /* Refuses any request that would take in_use above `bytes` on the context's device, for all its contexts. 0 removes
@@ -52,10 +56,12 @@ NF_API void *nf_host_data(nf_ctx *c, nf_tensor *t, uint32_t flags);
 enum { NF_PREFETCH_TO_HOST = 1 };
 NF_API nf_status nf_prefetch(nf_ctx *c, nf_tensor *t, uint32_t flags);
 
-/* An event marks a point in a context's work. It may outlive the context. */
+/* An event marks a point in the work of a context on c's device. It may outlive the context. */
 typedef struct nf_event nf_event;
 NF_API nf_event *nf_event_new(nf_ctx *c);
 NF_API void nf_event_free(nf_event *event);
+
+/* Marks the end of the work that c has queued so far, in place of any earlier point. Not during a capture. */
 NF_API nf_status nf_event_record(nf_ctx *c, nf_event *event);
 
 /* Makes c's later work wait for the point last recorded, which may be in any context on any device. The caller waits

@@ -18,7 +18,7 @@
 
 typedef struct nf_comm nf_comm;
 
-typedef struct {
+typedef struct nf_comm_opts {
     uint32_t size, flags; /* size is sizeof(nf_comm_opts); flags is 0 */
     double timeout;       /* in seconds, also for starting; 0 means NF_COMM_TIMEOUT or, if that is unset, 300 */
 } nf_comm_opts;
@@ -77,7 +77,7 @@ NF_API nf_status nf_barrier(nf_ctx *c, nf_comm *comm);
 
 typedef struct nf_data_parallel nf_data_parallel;
 
-typedef struct {
+typedef struct nf_data_parallel_opts {
     uint32_t size, flags; /* size is sizeof(nf_data_parallel_opts); flags is 0 */
     int64_t bucket_bytes; /* gradients are sent once this many bytes of them are ready; 0 means 25 MiB */
 } nf_data_parallel_opts;
@@ -87,6 +87,8 @@ typedef struct {
  * is nullable. */
 NF_API nf_data_parallel *nf_data_parallel_new(nf_ctx *c, nf_comm *comm, nf_module *module,
                                               const nf_data_parallel_opts *opts);
+
+/* Leaves the module and the communicator as they are. Takes NULL. */
 NF_API void nf_data_parallel_free(nf_data_parallel *parallel);
 
 /* nf_backward, during which each gradient of the module becomes its mean over the ranks. To accumulate, use plain

@@ -15,7 +15,7 @@ typedef nf_status (*nf_forward_callback)(nf_ctx *c, nf_tensor *const *in, nf_ten
 typedef nf_status (*nf_backward_callback)(nf_ctx *c, nf_tensor *const *in, nf_tensor *const *out,
                                           nf_tensor *const *dout, uint32_t wanted, nf_tensor **din, void *user);
 
-typedef struct {
+typedef struct nf_function {
     uint32_t size, flags; /* size is sizeof(nf_function); flags is 0 */
     const char *name;     /* for messages; nullable */
     nf_forward_callback forward;
@@ -40,7 +40,7 @@ NF_API nf_status nf_recompute(nf_ctx *c, const nf_function *function, nf_tensor 
                               int outputs);
 
 /* Zero picks the default, which is for f64 or, if an input or the result is f32, for f32. */
-typedef struct {
+typedef struct nf_gradcheck_opts {
     uint32_t size, flags; /* size is sizeof(nf_gradcheck_opts); flags is 0 */
     double step;          /* 1e-6, or 1e-2 */
     double atol, rtol;    /* 1e-5 and 1e-3, or 1e-3 and 1e-2 */

@@ -5,6 +5,7 @@
 
 #include "types.h"
 
+/* One value, a uniform distribution over [low, high), and a normal one. */
 NF_API nf_status nf_init_constant(nf_ctx *c, nf_tensor *t, double value);
 NF_API nf_status nf_init_uniform(nf_ctx *c, nf_tensor *t, double low, double high);
 NF_API nf_status nf_init_normal(nf_ctx *c, nf_tensor *t, double mean, double std);

@@ -9,13 +9,15 @@ typedef struct nf_archive nf_archive;
 
 /* path is a .safetensors file, a sharded index, or a model's folder. Checks every header, and reads no tensor. */
 NF_API nf_archive *nf_archive_open(nf_ctx *c, const char *path);
+
+/* Tensors that it gave stay valid. Takes NULL. */
 NF_API void nf_archive_free(nf_archive *archive);
 
 /* A copy of the tensor on c's device, made straight from the mapped file. */
 NF_API nf_tensor *nf_archive_get(nf_ctx *c, nf_archive *archive, const char *name);
 
-/* The number of tensors, and their names in byte order. A name is NULL past the end. Every string that an archive
- * gives lasts until it is freed. */
+/* The number of tensors (0 for NULL), and their names in byte order. A name is NULL past the end. Every string that an
+ * archive gives lasts until it is freed. */
 NF_API int nf_archive_count(const nf_archive *archive);
 NF_API const char *nf_archive_name(const nf_archive *archive, int index);
 
@@ -30,7 +32,7 @@ NF_API nf_dtype nf_archive_dtype(const nf_archive *archive, const char *name, co
 NF_API const char *nf_archive_metadata(const nf_archive *archive, const char *key);
 NF_API const char *nf_archive_metadata_key(const nf_archive *archive, int index);
 
-typedef struct {
+typedef struct nf_save_opts {
     uint32_t size, flags;        /* size is sizeof(nf_save_opts); flags is 0 */
     const char *const *metadata; /* key, value, key, value, ..., NULL */
     uint64_t shard_bytes;        /* the most data in a shard, unless one tensor is larger; 0 means 5 GB */

@@ -18,6 +18,7 @@ NF_API nf_kernel *nf_kernel_new(nf_ctx *c, const char *source, const char *entry
 /* Launches that are queued or captured are not affected. Takes NULL. */
 NF_API void nf_kernel_free(nf_kernel *kernel);
 
+/* One argument of a launch, in the order of the kernel's parameters. */
 typedef int32_t nf_arg_kind;
 enum {
     NF_ARG_READ = 1,      /* a pointer to the tensor's elements, row-major: those of a copy, if it has other strides */
@@ -27,7 +28,7 @@ enum {
     NF_ARG_VALUE,         /* `real` as NF_F32 or NF_F64, or `integer` as NF_I32, NF_I64, NF_U8 or NF_BOOL */
 };
 
-typedef struct {
+typedef struct nf_arg {
     nf_arg_kind kind;
     nf_dtype dtype;    /* as the kernel declares it; a tensor of another dtype is refused */
     nf_tensor *tensor; /* NULL passes a null pointer */

@@ -14,7 +14,7 @@ enum {
     NF_LORA_FAN_IN_FAN_OUT = 2,  /* only saved: tells PEFT that its own base weights are [in, out], as in GPT-2 */
 };
 
-typedef struct {
+typedef struct nf_lora_opts {
     uint32_t size, flags; /* size is sizeof(nf_lora_opts) */
     double dropout;       /* of the adapter's input, in training */
 } nf_lora_opts;
@@ -41,7 +41,7 @@ NF_API nf_status nf_lora_load(nf_ctx *c, nf_module *module, const char *folder, 
 typedef struct nf_lora_store nf_lora_store;
 
 /* A linear layer that adapters may change. Its name is its path in PEFT's model: "model.layers.0.self_attn.q_proj". */
-typedef struct {
+typedef struct nf_lora_target {
     const char *name;
     int64_t in, out;
 } nf_lora_target;
@@ -92,7 +92,7 @@ NF_API nf_status nf_lora_prefetch(nf_ctx *c, nf_lora_store *store, int adapter);
 NF_API nf_tensor *nf_lora_apply(nf_ctx *c, nf_lora_store *store, int first, int count, nf_tensor *x, nf_tensor *y,
                                 nf_tensor *adapters);
 
-typedef struct {
+typedef struct nf_lora_stats {
     uint32_t size, flags;  /* size is sizeof(nf_lora_stats); flags is 0 */
     uint64_t adapters;     /* in the store */
     uint64_t resident;     /* of those, in the pool */
@@ -100,6 +100,8 @@ typedef struct {
     uint64_t loads;        /* copies into the pool since the store was made */
     uint64_t loaded_bytes; /* and what they moved */
 } nf_lora_stats;
+
+/* Fills in stats, whose size the caller has set. */
 NF_API nf_status nf_get_lora_stats(nf_ctx *c, const nf_lora_store *store, nf_lora_stats *stats);
 
 #endif

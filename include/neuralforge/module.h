@@ -35,11 +35,13 @@ NF_API nf_status nf_module_cast(nf_ctx *c, nf_module *module, nf_dtype dtype);
 
 /* ---- Running ---- */
 
-/* Temporaries are released before it returns. */
+/* Runs a layer or a container on x. Temporaries are released before it returns. */
 NF_API nf_tensor *nf_forward(nf_ctx *c, const nf_module *module, nf_tensor *x);
 
 /* Sets the mode of the whole tree, which is training at first. Returns the module's previous mode. */
 NF_API int nf_module_set_training(nf_module *module, int on);
+
+/* 1 in training mode, else 0. Both functions give 0 for NULL. */
 NF_API int nf_module_is_training(const nf_module *module);
 
 /* Freezes or thaws the parameter at path, or all those under the module at path (NULL for the whole tree). A frozen
@@ -52,7 +54,7 @@ NF_API nf_status nf_module_set_recompute(nf_ctx *c, nf_module *module, int on);
 
 /* ---- Looking up, listing and setting ---- */
 
-/* The tree still owns it. */
+/* The module at path, which the tree still owns. A path that names none is an error. */
 NF_API nf_module *nf_module_child(nf_ctx *c, const nf_module *module, const char *path);
 
 /* A new handle on the parameter or buffer itself, and not a copy. */

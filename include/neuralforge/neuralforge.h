@@ -1,4 +1,13 @@
-/* libneuralforge: tensors, gradients and fast NVIDIA kernels behind a C ABI. This header includes all the others. */
+/* libneuralforge: tensors, gradients and fast NVIDIA kernels behind a C ABI. This header includes all the others.
+ *
+ * These rules hold in every header, unless a function says otherwise:
+ * - A function that fails leaves the error on its context (see context.h), and returns it, or NULL for a pointer.
+ * - A pointer may be NULL only where it is called nullable. Any other NULL is an error, and not a crash.
+ * - A returned tensor belongs to the context's innermost scope. Any other object is the caller's, until its _free,
+ *   which takes NULL.
+ * - Arguments stay the caller's. What the library keeps of them, it copies or retains.
+ * - A struct that starts with `size` is zeroed, and given its sizeof, before any other field is set. Unknown flags
+ *   are errors. */
 #ifndef NEURALFORGE_H
 #define NEURALFORGE_H
 

@@ -66,7 +66,7 @@ NF_API nf_tensor *nf_batch_norm_forward(nf_ctx *c, const nf_module *norm, nf_ten
 
 /* ---- Attention ---- */
 
-typedef struct {
+typedef struct nf_multihead_opts {
     uint32_t size, flags;           /* sizeof(nf_multihead_opts); NF_NO_BIAS, NF_BATCH_FIRST, NF_CAUSAL */
     int64_t key_width, value_width; /* 0 means width */
     double dropout;                 /* of the attention weights, in training */
@@ -80,10 +80,11 @@ NF_API nf_module *nf_multihead_new(nf_ctx *c, int64_t width, int64_t heads, cons
 NF_API nf_tensor *nf_multihead_forward(nf_ctx *c, const nf_module *attention, nf_tensor *query, nf_tensor *key,
                                        nf_tensor *value, const nf_attention_opts *opts);
 
+/* Of a transformer's MLP. */
 typedef int32_t nf_activation;
 enum { NF_ACTIVATION_RELU = 0, NF_ACTIVATION_GELU_ERF, NF_ACTIVATION_GELU_TANH };
 
-typedef struct {
+typedef struct nf_transformer_opts {
     uint32_t size, flags; /* sizeof(nf_transformer_opts); NF_NO_BIAS, NF_BATCH_FIRST, NF_CAUSAL, NF_NORM_FIRST */
     nf_activation activation;
     uint32_t reserved; /* 0 */
@@ -108,7 +109,7 @@ NF_API nf_tensor *nf_transformer_forward(nf_ctx *c, const nf_module *transformer
 typedef int32_t nf_rnn_cell;
 enum { NF_RNN_TANH = 0, NF_RNN_RELU, NF_RNN_LSTM, NF_RNN_GRU };
 
-typedef struct {
+typedef struct nf_rnn_opts {
     uint32_t size, flags; /* sizeof(nf_rnn_opts); NF_NO_BIAS, NF_BATCH_FIRST, NF_BIDIRECTIONAL */
     int64_t layers;       /* 0 means 1 */
     double dropout;       /* between layers, in training */

@@ -139,6 +139,7 @@ NF_API nf_tensor *nf_leaky_relu(nf_ctx *c, nf_tensor *x, double negative_slope);
 /* log(1 + exp(beta x)) / beta, or x where beta x > threshold. PyTorch's defaults are 1 and 20. */
 NF_API nf_tensor *nf_softplus(nf_ctx *c, nf_tensor *x, double beta, double threshold);
 
+/* Exact, or by the tanh approximation of GPT-2. */
 typedef int32_t nf_gelu_form;
 enum { NF_GELU_ERF = 0, NF_GELU_TANH };
 NF_API nf_tensor *nf_gelu(nf_ctx *c, nf_tensor *x, nf_gelu_form form);
@@ -168,7 +169,7 @@ NF_API nf_tensor *nf_rope(nf_ctx *c, nf_tensor *x, nf_tensor *positions, const n
 
 enum { NF_KEEP_DIMS = 1 };
 
-/* Integers and bools sum to NF_I64. */
+/* NF_KEEP_DIMS leaves each reduced axis with length 1. Integers and bools sum to NF_I64, and a mean needs floats. */
 NF_API nf_tensor *nf_sum(nf_ctx *c, nf_tensor *x, const int64_t *axes, int naxes, uint32_t flags);
 NF_API nf_tensor *nf_mean(nf_ctx *c, nf_tensor *x, const int64_t *axes, int naxes, uint32_t flags);
 
@@ -178,6 +179,7 @@ NF_API nf_tensor *nf_max(nf_ctx *c, nf_tensor *x, const int64_t *axes, int naxes
 /* The NF_I64 position of the first maximum. */
 NF_API nf_tensor *nf_argmax(nf_ctx *c, nf_tensor *x, int axis, uint32_t flags);
 
+/* exp(x) over its sum along the axis, without overflow. */
 NF_API nf_tensor *nf_softmax(nf_ctx *c, nf_tensor *x, int axis);
 
 /* ---- Products ---- */
@@ -203,6 +205,7 @@ NF_API nf_tensor *nf_embedding(nf_ctx *c, nf_tensor *table, nf_tensor *indices);
 
 /* ---- Norms over the last axis. weight and bias are nullable. ---- */
 
+/* (x - mean) / sqrt(variance + eps) * weight + bias, and x / sqrt(mean(x^2) + eps) * weight. */
 NF_API nf_tensor *nf_layer_norm(nf_ctx *c, nf_tensor *x, nf_tensor *weight, nf_tensor *bias, double eps);
 NF_API nf_tensor *nf_rms_norm(nf_ctx *c, nf_tensor *x, nf_tensor *weight, double eps);
 
@@ -245,7 +248,7 @@ enum { NF_REDUCE_MEAN = 0, NF_REDUCE_SUM, NF_REDUCE_NONE, NF_REDUCE_BATCH_MEAN }
 typedef struct nf_cross_entropy_opts {
     uint32_t size; /* sizeof(nf_cross_entropy_opts) */
     nf_reduction reduction;
-    double label_smoothing;
+    double label_smoothing; /* from 0 to 1 */
 } nf_cross_entropy_opts;
 
 /* logits is [..., classes], and targets is NF_I32 or NF_I64 [...]. The result is NF_F32 (NF_F64 for f64 logits). With

@@ -16,6 +16,8 @@ NF_API nf_optimizer *nf_sgd_new(nf_ctx *c, double momentum, double dampening, ui
 NF_API nf_optimizer *nf_adam_new(nf_ctx *c, double beta1, double beta2, double eps);
 NF_API nf_optimizer *nf_adamw_new(nf_ctx *c, double beta1, double beta2, double eps);
 NF_API nf_optimizer *nf_lion_new(nf_ctx *c, double beta1, double beta2);
+
+/* Gives up its state, and its references to the parameters. Takes NULL. */
 NF_API void nf_optimizer_free(nf_optimizer *optimizer);
 
 /* Adds parameters, which the optimizer retains. Groups are numbered from 0 in the order added. A parameter may be
@@ -26,6 +28,8 @@ NF_API nf_status nf_optimizer_add_group(nf_ctx *c, nf_optimizer *optimizer, nf_t
 /* Updates every parameter that has had a gradient since it was last cleared, and leaves the others alone. It never
  * changes a gradient. */
 NF_API nf_status nf_optimizer_step(nf_ctx *c, nf_optimizer *optimizer);
+
+/* nf_zero_grad of each of its parameters. */
 NF_API nf_status nf_optimizer_zero_grad(nf_ctx *c, nf_optimizer *optimizer);
 
 /* The number of steps taken, as an NF_I64 scalar. A step that was skipped, or found no gradient, does not count. */
@@ -47,7 +51,7 @@ enum {
     NF_DECAY_LINEAR = 2, /* the same, along a line */
     NF_DECAY_STEP = 3    /* is multiplied by decay_factor after every decay_steps */
 };
-typedef struct {
+typedef struct nf_schedule_opts {
     uint32_t size; /* sizeof(nf_schedule_opts) */
     nf_decay decay;
     int64_t warmup_steps;

@@ -10,7 +10,7 @@
 typedef struct nf_profile nf_profile;
 NF_API nf_profile *nf_profile_new(nf_ctx *c);
 
-/* Contexts that still record into it keep it until they stop. */
+/* Contexts that still record into it keep it until they stop. Takes NULL. */
 NF_API void nf_profile_free(nf_profile *profile);
 
 /* Records the context's work from now on, in place of any other profile, NF_PROFILE's included. */

@@ -5,11 +5,13 @@
 
 #include "types.h"
 
+/* Starts the context's generator again. Graphs that were captured earlier follow it. Not during a capture. */
 NF_API nf_status nf_seed(nf_ctx *c, uint64_t seed);
 
 /* Floats in [low, high). */
 NF_API nf_tensor *nf_uniform(nf_ctx *c, nf_dtype dtype, const int64_t *dims, int ndim, double low, double high);
 
+/* Normally distributed floats. */
 NF_API nf_tensor *nf_normal(nf_ctx *c, nf_dtype dtype, const int64_t *dims, int ndim, double mean, double std);
 
 /* Whole numbers in [low, high), all of which dtype must hold exactly. */

@@ -24,6 +24,7 @@ NF_API nf_tensor *nf_norm(nf_ctx *c, nf_tensor *x, const int64_t *axes, int naxe
 /* log(sum(exp(x))), without overflow. */
 NF_API nf_tensor *nf_logsumexp(nf_ctx *c, nf_tensor *x, const int64_t *axes, int naxes, uint32_t flags);
 
+/* The log of nf_softmax, without underflow. */
 NF_API nf_tensor *nf_log_softmax(nf_ctx *c, nf_tensor *x, int axis);
 
 /* Running sums along an axis. Integers and bools sum to NF_I64. */

@@ -5,7 +5,7 @@
 
 #include "types.h"
 
-/* For an integer dtype, value must be a whole number that the dtype holds. */
+/* Row-major tensors of one value. For an integer dtype, value must be a whole number that the dtype holds. */
 NF_API nf_tensor *nf_full(nf_ctx *c, nf_dtype dtype, const int64_t *dims, int ndim, double value);
 NF_API nf_tensor *nf_zeros(nf_ctx *c, nf_dtype dtype, const int64_t *dims, int ndim);
 NF_API nf_tensor *nf_ones(nf_ctx *c, nf_dtype dtype, const int64_t *dims, int ndim);
