@@ -27,7 +27,7 @@ static const command commands[] = {
     {"cache", "clear", IF_CUDA(nfi_cli_cache_clear), "", "Removes the cache's entries, and no other file."},
     {"cache", "warm", IF_CUDA(nfi_cli_cache_warm),
      " [--arch sm_N] [--dtype bf16|f16|f32] [--width N] [--heads N] [--vocabulary N]",
-     "Compiles the kernels that train and run a transformer. With --arch it needs no GPU."},
+     "Compiles the kernels that train and evaluate a GPT-style model. With --arch it needs no GPU."},
 };
 
 static void describe(FILE *out, const command *c) {

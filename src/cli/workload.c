@@ -43,15 +43,18 @@ static nf_tensor *self_attention(nf_ctx *c, const network *n, nf_tensor *x) {
     return linear(c, n, PROJECTION, nf_reshape(c, y, NF_DIMS(batch, length, -1)));
 }
 
-/* Inputs and targets are views of one array, one token apart, as a training loop has them. */
-static nf_tensor *loss_of(nf_ctx *c, const network *n, nf_tensor *windows) {
+/* Inputs and targets are views of one array, one token apart, as a training loop has them. With `tied`, the model ends
+ * as GPT-2 does: its head is the table of tokens, and is fused with the loss. */
+static nf_tensor *loss_of(nf_ctx *c, const network *n, nf_tensor *windows, bool tied) {
     nf_tensor *const *w = n->weights, *const *b = n->biases;
     nf_tensor *stream = nf_add(c, nf_embedding(c, w[TOKENS], nf_slice(c, windows, 1, 0, -1, 1)), w[POSITIONS]);
     nf_tensor *x = self_attention(c, n, nf_layer_norm(c, stream, w[FIRST_NORM], b[FIRST_NORM], NORM_EPS));
     x = nf_add_layer_norm(c, x, stream, w[SECOND_NORM], b[SECOND_NORM], NORM_EPS, &stream);
     x = linear(c, n, DOWN, nf_linear_gelu(c, x, w[UP], b[UP], NF_GELU_TANH));
     x = nf_add_layer_norm(c, x, stream, w[LAST_NORM], b[LAST_NORM], NORM_EPS, NULL);
-    return nf_cross_entropy(c, linear(c, n, HEAD, x), nf_slice(c, windows, 1, 1, INT64_MAX, 1), NULL);
+    nf_tensor *targets = nf_slice(c, windows, 1, 1, INT64_MAX, 1);
+    return tied ? nf_linear_cross_entropy(c, x, w[TOKENS], NULL, targets, NULL)
+                : nf_cross_entropy(c, linear(c, n, HEAD, x), targets, NULL);
 }
 
 nf_status nfi_run_workload(nf_ctx *c, const nfi_workload *model, int64_t batch, int64_t length) {
@@ -63,9 +66,9 @@ nf_status nfi_run_workload(nf_ctx *c, const nfi_workload *model, int64_t batch, 
     nf_tensor *windows = nf_full(c, NF_I32, NF_DIMS(batch, length + 1), 0);
     const nf_dtype autocast = nf_set_autocast(c, model->dtype == NF_F32 ? 0 : model->dtype);
     double value = 0;
-    for (int step = 0; step < 2; step++) {
+    for (int step = 0; step < 4; step++) {
         const nf_scope scope = nf_scope_begin(c);
-        nf_tensor *loss = loss_of(c, &n, windows);
+        nf_tensor *loss = loss_of(c, &n, windows, step >= 2);
         nf_optimizer_zero_grad(c, optimizer);
         nf_backward(c, loss, NULL, 0);
         nf_optimizer_set_lr(c, optimizer, NF_ALL_GROUPS, 1e-4);
@@ -74,7 +77,8 @@ nf_status nfi_run_workload(nf_ctx *c, const nfi_workload *model, int64_t batch, 
         nf_scope_end(c, scope, NULL);
     }
     const int grad_mode = nf_set_grad_enabled(c, 0);
-    nf_read_scalar(c, loss_of(c, &n, windows), &value);
+    for (int tied = 0; tied < 2; tied++)
+        nf_read_scalar(c, loss_of(c, &n, windows, tied), &value);
     nf_set_grad_enabled(c, grad_mode);
     nf_set_autocast(c, autocast);
     nf_optimizer_free(optimizer);

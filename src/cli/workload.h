@@ -9,7 +9,7 @@ typedef struct {
     int64_t width, heads, vocabulary;
 } nfi_workload;
 
-/* Two steps of AdamW, and a pass without gradients. */
+/* Two steps of AdamW and a pass without gradients, for a head of its own and for a tied one. */
 nf_status nfi_run_workload(nf_ctx *c, const nfi_workload *model, int64_t batch, int64_t length);
 
 #endif

@@ -77,6 +77,7 @@ static void warming_for_an_architecture_needs_no_gpu(void **state) {
     assert_true(printed(": 0 kernels compiled"));
     assert_int_equal(COMMAND(cache_list, NULL).result, EXIT_SUCCESS);
     assert_true(printed("KiB  cross_entropy(") && !printed("damaged"));
+    assert_true(printed("KiB  logit_powers_hopper(") || !NFI_CUDA_HAS_TMA);
 }
 
 static void warming_finds_the_card(void **state) {
