@@ -19,7 +19,8 @@ static const char *const verdict_names[] = {
 };
 
 /* Those that change which card, library or kernel is used. */
-static const char *const variables[] = {"CUDA_VISIBLE_DEVICES", "CUDA_HOME", "NF_CUDA_ARCH", "NF_KERNELS", "NF_NVRTC"};
+static const char *const variables[] = {
+    "CUDA_VISIBLE_DEVICES", "CUDA_HOME", "NF_CUDA_ARCH", "NF_CUDA_LIBRARY_PATH", "NF_CUDNN", "NF_KERNELS", "NF_NVRTC"};
 
 bool nfi_findings_are_good(const nfi_findings *findings) {
     bool good = true;
