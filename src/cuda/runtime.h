@@ -72,7 +72,7 @@ typedef struct nfi_cuda_queue {
 
     nfi_cuda_card card;
     nfi_cuda_target target;
-    bool rehearsal;  /* there is no GPU behind it: launchers only have their kernels compiled (see cli/rehearsal.h) */
+    bool rehearsal;  /* there is no GPU behind it: launchers only have their kernels compiled (cli/cuda/rehearsal.h) */
     bool previewing; /* launchers queue nothing, and their kernels that are not loaded are listed (see preview.h) */
     struct nfi_cuda_function *missing;
     nfi_cuda_queue_words *words;

@@ -29,7 +29,8 @@ static bool is_temporary(const nf_graph *graph, const nfi_storage *storage) {
     return storage->piece && nfi_piece_arena(storage->piece) == graph->temporaries;
 }
 
-nfi_use *nfi_graph_find_use(const nf_graph *graph, const nfi_storage *storage) {
+/* NULL if the graph has not used the storage. A pointer lasts until the next use is added. */
+static nfi_use *find_use(const nf_graph *graph, const nfi_storage *storage) {
     for (size_t i = graph->use_count; i-- > 0;)
         if (graph->uses[i].storage == storage)
             return &graph->uses[i];
@@ -48,7 +49,7 @@ static bool reserve_use(nf_ctx *c) {
 /* `replaced` counts only if this is the first use. */
 static nfi_use *use_of(nf_ctx *c, nfi_storage *storage, bool replaced) {
     nf_graph *graph = c->capture;
-    nfi_use *use = nfi_graph_find_use(graph, storage);
+    nfi_use *use = find_use(graph, storage);
     if (use || !reserve_use(c))
         return use;
     use = &graph->uses[graph->use_count++];
@@ -113,8 +114,7 @@ bool nfi_capture_use(nf_ctx *c, nfi_storage *storage, bool writes) {
 }
 
 uint64_t nfi_version_of(const nf_ctx *c, const nfi_storage *storage) {
-    const nfi_use *use =
-        c->capture && !is_temporary(c->capture, storage) ? nfi_graph_find_use(c->capture, storage) : NULL;
+    const nfi_use *use = c->capture && !is_temporary(c->capture, storage) ? find_use(c->capture, storage) : NULL;
     return storage->version + (use ? use->writes : 0);
 }
 
@@ -148,7 +148,7 @@ bool nfi_claim_gradient(nf_ctx *c, nfi_storage *gradient) {
             gradient->owes_zeros = false;
         return gradient->clear;
     }
-    nfi_use *use = nfi_graph_find_use(c->capture, gradient);
+    nfi_use *use = find_use(c->capture, gradient);
     if (!use || !use->clear)
         return false;
     use->owes_zeros = false;
@@ -184,7 +184,7 @@ static nf_tensor *lasting_half(nf_ctx *c, const nf_tensor *param, nf_dtype dtype
 }
 
 static bool is_fresh(const nf_graph *graph, const nfi_half_copy *copy) {
-    return nfi_graph_find_use(graph, copy->param)->writes == copy->followed;
+    return find_use(graph, copy->param)->writes == copy->followed;
 }
 
 nf_tensor *nfi_capture_fresh_half(nf_ctx *c, const nf_tensor *param) {
@@ -199,7 +199,7 @@ void nfi_capture_half_written(nf_ctx *c, const nf_tensor *half) {
     const nf_graph *graph = c->capture;
     for (size_t i = 0; i < graph->half_count; i++)
         if (graph->halves[i].half == half)
-            graph->halves[i].followed = nfi_graph_find_use(graph, graph->halves[i].param)->writes;
+            graph->halves[i].followed = find_use(graph, graph->halves[i].param)->writes;
 }
 
 nf_tensor *nfi_capture_half(nf_ctx *c, const nf_tensor *param, nf_dtype dtype) {
@@ -209,7 +209,7 @@ nf_tensor *nfi_capture_half(nf_ctx *c, const nf_tensor *param, nf_dtype dtype) {
         if (graph->halves[i].param == param->storage && half->view.dtype == dtype && is_fresh(graph, &graph->halves[i]))
             return nfi_tensor_alias(c, half, &half->view);
     }
-    const nfi_use *use = nfi_graph_find_use(graph, param->storage);
+    const nfi_use *use = find_use(graph, param->storage);
     if ((use && use->writes > 0) || nf_numel(param) == 0)
         return nfi_dense_copy(c, param, dtype);
     nfi_half_copy *halves =
@@ -230,7 +230,7 @@ static void lift_conversions(nf_graph *graph) {
         nfi_half_copy *copy = &graph->halves[i];
         /* Like an output, it keeps the version that the tape saw, so that a later capture can take the backward pass.
          */
-        copy->half->storage->version = nfi_graph_find_use(graph, copy->half->storage)->writes;
+        copy->half->storage->version = find_use(graph, copy->half->storage)->writes;
         if (is_fresh(graph, copy)) {
             copy->lifted = graph->calls[copy->position];
             graph->calls[copy->position] = NULL;

@@ -46,9 +46,6 @@ struct nf_graph {
     size_t stretch_count, stretch_capacity;
 };
 
-/* NULL if the graph has not used the storage. A pointer lasts until the next use is added. */
-nfi_use *nfi_graph_find_use(const nf_graph *graph, const nfi_storage *storage);
-
 /* Completes the calls and the uses of the capture in progress. */
 void nfi_capture_finish(nf_ctx *c);
 

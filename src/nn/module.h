@@ -44,8 +44,7 @@ nf_tensor *nfi_module_param(nf_ctx *c, nf_module *m, const char *name, bool pres
 /* Adds `weight` and, unless flags has NF_NO_BIAS, `bias`, both uniform within 1 / sqrt(the weight's fan in). */
 void nfi_add_weight_and_bias(nf_ctx *c, nf_module *m, const int64_t *dims, int ndim, int64_t outputs, uint32_t flags);
 
-/* Adds a norm's `weight` of ones and `bias` of zeros, as far as flags allows. */
-void nfi_add_affine(nf_ctx *c, nf_module *m, int64_t width, uint32_t flags);
+/* The positions of a layer's `weight` and `bias` among its members. */
 enum { NFI_WEIGHT, NFI_BIAS };
 
 static inline nf_tensor *nfi_member_tensor(const nf_module *m, int place) {

@@ -11,7 +11,8 @@ typedef struct {
     bool tracks; /* running statistics */
 } norm_settings;
 
-void nfi_add_affine(nf_ctx *c, nf_module *m, int64_t width, uint32_t flags) {
+/* Adds a `weight` of ones and a `bias` of zeros, as far as flags allows. */
+static void add_affine(nf_ctx *c, nf_module *m, int64_t width, uint32_t flags) {
     nfi_module_param(c, m, "weight", !(flags & NF_NO_AFFINE), NF_DIMS(width), 1);
     nfi_module_param(c, m, "bias", !(flags & (NF_NO_AFFINE | NF_NO_BIAS)), NF_DIMS(width), 0);
 }
@@ -22,7 +23,7 @@ static nf_module *new_norm(nf_ctx *c, const nfi_layer_kind *kind, norm_settings 
         !nfi_check_flags(c, op, flags, NF_NO_AFFINE | NF_NO_BIAS))
         return NULL;
     nf_module *m = nfi_module_new(c, kind, &s, sizeof s);
-    nfi_add_affine(c, m, s.width, flags);
+    add_affine(c, m, s.width, flags);
     return nfi_module_finish(c, m);
 }
 

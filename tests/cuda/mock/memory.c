@@ -16,7 +16,8 @@ typedef struct header {
 } header;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static size_t card_bytes = (size_t)8 << 30, used[KINDS], pool_reserved;
+static const size_t card_bytes = (size_t)8 << 30;
+static size_t used[KINDS], pool_reserved;
 static header *pinned;
 static bool delaying;
 static int delayed_count;
@@ -25,10 +26,6 @@ static struct {
     const void *src;
     size_t bytes;
 } delayed[MOST_DELAYED];
-
-void mock_set_memory(size_t bytes) {
-    card_bytes = bytes;
-}
 
 static size_t in_granules(size_t bytes) {
     return (bytes + POOL_GRANULE - 1) / POOL_GRANULE * POOL_GRANULE;

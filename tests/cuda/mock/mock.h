@@ -22,11 +22,8 @@ long mock_calls(const char *function);
 /* Streams, events, blocks of memory, programs and descriptors that have been made and not destroyed. */
 long mock_live_objects(void);
 
-/* Call it before CUDA starts. The cards share their memory. */
+/* Call it before CUDA starts. The cards share 8 GiB of memory. */
 void mock_set_cards(int count);
-
-/* The card has 8 GiB at first. */
-void mock_set_memory(size_t bytes);
 
 /* While this is on, a copy into or out of pinned memory is put off until the host waits for something. */
 void mock_delay_copies(bool on);
