@@ -9,6 +9,7 @@
 enum {
     ROW_GRANULE = 64, /* steps are padded to few sizes, since each size of product is planned when it is first met */
     LOOKAHEAD = 8,    /* the waiting requests whose adapters are copied ahead of time */
+    PACE_STEPS = 64,  /* that the usual time of a step is a mean of: about as many as a request takes */
 };
 
 static double now(const server *s) {
@@ -42,7 +43,7 @@ static void turn_away_late(server *s, double time) {
     for (int slot = 0; slot < batch_of(s); slot++)
         if (s->slots[slot] && will_be_late(s->slots[slot], time, s->fastest_step))
             leave(s, slot, REQUEST_TOO_LATE);
-    if (s->running == 0) /* or one slow step could turn everyone away for good */
+    if (s->running == 0)
         s->usual_step = s->fastest_step;
     for (int i = s->next; i < s->traffic->count && s->traffic->requests[i].arrival <= time; i++) {
         request *r = &s->traffic->requests[i];
@@ -190,21 +191,28 @@ static void hand_out_tokens(server *s, double time) {
     }
 }
 
+/* A step with prompts can take a hundred times as long as the others, so it is never taken for the fastest. */
+static void learn_pace(server *s, double took) {
+    if (s->rows.count == batch_of(s) && (s->fastest_step == 0 || took < s->fastest_step))
+        s->fastest_step = took;
+    s->usual_step = fmax(s->usual_step + (took - s->usual_step) / PACE_STEPS, s->fastest_step);
+}
+
 bool server_step(server *s) {
     const double began = now(s);
     turn_away_late(s, began);
     admit(s, began);
     if (s->running == 0) {
+        s->fastest_step = s->usual_step = 0;                    /* or one slow step could turn everyone away for good */
         nanosleep(&(struct timespec){.tv_nsec = 100000}, NULL); /* until the next arrival */
         return nf_check(s->c) == NF_OK;
     }
     lay_out_rows(s);
     if (!run_rows(s))
         return false;
-    const double ended = now(s), took = ended - began;
+    const double ended = now(s);
     hand_out_tokens(s, ended);
-    s->fastest_step = s->steps == 0 ? took : fmin(s->fastest_step, took);
-    s->usual_step = s->steps == 0 ? took : s->usual_step + (took - s->usual_step) / 16;
+    learn_pace(s, ended - began);
     s->steps++;
     return nf_check(s->c) == NF_OK;
 }

@@ -30,7 +30,7 @@ typedef struct {
     nf_graph *graph;
     nf_tensor *graph_ids, *graph_adapters, *graph_next_ids;
 
-    double fastest_step, usual_step; /* in seconds; 0 until one is timed */
+    double fastest_step, usual_step; /* in seconds; 0 until one is timed, and after a lull */
     int64_t steps;
 } server;
 

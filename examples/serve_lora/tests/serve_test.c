@@ -138,8 +138,9 @@ static void a_bad_request_fails_alone(void **state) {
     close_fixture(&f);
 }
 
+static double tick = 0.5;
 static double ticking_clock(void) {
-    return ticks += 0.5;
+    return ticks += tick;
 }
 
 static void late_requests_are_turned_away(void **state) {
@@ -151,16 +152,40 @@ static void late_requests_are_turned_away(void **state) {
         r[i].wanted = 4;
     f.s.clock = ticking_clock; /* a step reads it three times, so it takes 1 s, and they start 2.5 s apart */
     r[0].deadline = 0;         /* past from the start */
-    r[1].deadline = 5;         /* joins, and falls behind */
-    r[5].deadline = 4.5;       /* there is no slot for it in time */
+    r[1].deadline = 7;         /* joins, and falls behind */
+    r[5].deadline = 8;         /* there is no slot for it in time */
     r[6].deadline = 100;
     const traffic_summary summary = serve_and_compare(*state, &f, PAGES);
     assert_true(summary.served == 4 && summary.too_late == 3);
     assert_true(r[0].state == REQUEST_TOO_LATE && r[0].generated == 0);
-    assert_true(r[1].state == REQUEST_TOO_LATE && r[1].generated == 1);
+    assert_true(r[1].state == REQUEST_TOO_LATE && r[1].generated == 2);
     assert_true(r[5].state == REQUEST_TOO_LATE && r[5].generated == 0);
     assert_true(summary.last_token.p99 == r[6].last_token && summary.last_token.median == r[2].last_token);
     close_fixture(&f);
+}
+
+/* The first step has the prompts, and the second stands for a stall of the machine. */
+static void a_slow_step_does_not_shut_the_server(void **state) {
+    enum { PAGES = 64, REQUESTS = 6 };
+    for (int slow = 0; slow < 2; slow++) {
+        fixture f;
+        open_fixture(*state, &f, PAGES, REQUESTS);
+        request *r = f.t.requests;
+        r[REQUESTS - 1].arrival = 500;
+        for (int i = 0; i < REQUESTS; i++) {
+            r[i].wanted = 4;
+            r[i].deadline = r[i].arrival + 300;
+        }
+        f.s.clock = ticking_clock;
+        server_start(&f.s, &f.t);
+        for (int step = 0; !server_is_done(&f.s); step++) {
+            tick = step == slow ? 50 : 0.5;
+            assert_true(server_step(&f.s));
+        }
+        for (int i = slow == 0 ? 0 : REQUESTS - 1; i < REQUESTS; i++)
+            assert_int_equal(r[i].state, REQUEST_SERVED);
+        close_fixture(&f);
+    }
 }
 
 int main(int argc, char **argv) {
@@ -173,6 +198,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test_prestate(results_are_those_of_merged_weights, c),
         cmocka_unit_test_prestate(a_bad_request_fails_alone, c),
         cmocka_unit_test_prestate(late_requests_are_turned_away, c),
+        cmocka_unit_test_prestate(a_slow_step_does_not_shut_the_server, c),
     };
     const int failures = cmocka_run_group_tests(tests, NULL, NULL);
     nf_ctx_free(c);
