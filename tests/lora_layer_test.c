@@ -193,13 +193,19 @@ static void the_config_sets_the_scale(void **state) {
     assert_true(scale_with(c, "\"alpha_pattern\": {\"^layers\\\\.[\\\\d]\\\\d+.(k|q)_.*\": 6}") == 3);
     write_text("adapter_config.json", "{\"peft_type\": \"LORA\", \"r\": 9, \"rank_pattern\": {\"q_proj\": 2}}");
     assert_true(scale_with(c, NULL) == 4);
+    write_text("adapter_config.json", "\xef\xbb\xbf{\"peft_type\": \"LORA\",\r\n\"r\": 2}\r\n");
+    assert_true(scale_with(c, NULL) == 4);
 }
 
 static void other_variants_are_refused(void **state) {
     nf_ctx *c = *state;
     assert_error(c, scale_with(c, NULL), NF_ERR_IO, "adapter_config.json");
     assert_error(c, scale_with(c, "\"lora_alpha\": 1"), NF_ERR_IO, "adapter_model.safetensors");
+    write_text("adapter_model.bin", "PK");
+    assert_error(c, scale_with(c, NULL), NF_ERR_FORMAT, "only adapter_model.bin");
     write_weights(c, SECOND);
+    write_text("adapter_config.json", "");
+    assert_error(c, scale_with(c, NULL), NF_ERR_FORMAT, "is empty");
     assert_error(c, scale_with(c, "\"use_dora\": true"), NF_ERR_FORMAT, "sets \"use_dora\" to true");
     assert_error(c, scale_with(c, "\"bias\": \"all\""), NF_ERR_FORMAT, "sets \"bias\" to \"all\"");
     assert_error(c, scale_with(c, "\"init_lora_weights\": \"pissa\""), NF_ERR_FORMAT, "\"pissa\"");

@@ -50,15 +50,18 @@ static nf_status check_weight_map(json_t *map, const char *path, nfi_error *erro
     return NF_OK;
 }
 
-json_t *nfi_index_parse(const nfi_mapped_file *file, nfi_error *error) {
-    if (nfi_file_refuse_lookalike(file, "an index", error) != NF_OK)
+json_t *nfi_json_file_parse(const nfi_mapped_file *file, const char *expected, nfi_error *error) {
+    if (nfi_file_refuse_lookalike(file, expected, error) != NF_OK)
         return NULL;
     if (nfi_file_starts_with(file, "\xff\xfe") || nfi_file_starts_with(file, "\xfe\xff")) {
         nfi_fail(error, NF_ERR_FORMAT, "%s is in UTF-16; save it as UTF-8", file->path);
         return NULL;
     }
-    json_t *index =
-        nfi_json_parse_object(file->bytes + mark_length(file), file->size - mark_length(file), file->path, error);
+    return nfi_json_parse_object(file->bytes + mark_length(file), file->size - mark_length(file), file->path, error);
+}
+
+json_t *nfi_index_parse(const nfi_mapped_file *file, nfi_error *error) {
+    json_t *index = nfi_json_file_parse(file, "an index", error);
     if (!index || check_weight_map(json_object_get(index, "weight_map"), file->path, error) == NF_OK)
         return index;
     json_decref(index);

@@ -8,6 +8,9 @@
 
 bool nfi_looks_like_index(const nfi_mapped_file *file);
 
+/* The object in a file of JSON that a person may have downloaded or edited. `expected` says what the file should be. */
+json_t *nfi_json_file_parse(const nfi_mapped_file *file, const char *expected, nfi_error *error);
+
 /* Gives an object whose "weight_map" maps each tensor's name to a file within the index's folder. */
 json_t *nfi_index_parse(const nfi_mapped_file *file, nfi_error *error);
 

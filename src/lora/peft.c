@@ -12,6 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 static const char PREFIX[] = "base_model.model.", SUFFIX_A[] = ".lora_A.weight", SUFFIX_B[] = ".lora_B.weight";
 
@@ -95,10 +96,21 @@ static void read_layers(nf_ctx *c, const char *path, nf_archive *archive, nfi_pe
                  path, peft->count, (size_t)count - peft->count);
 }
 
+/* Older versions of PEFT wrote a pickle. */
+static bool check_no_pickle(nf_ctx *c, const char *folder, const peft_paths *paths) {
+    char pickle[PATH_MAX];
+    (void)snprintf(pickle, sizeof pickle, "%s/adapter_model.bin", folder);
+    return nfi_require(c, access(paths->weights, F_OK) == 0 || access(pickle, F_OK) != 0, NF_ERR_FORMAT,
+                       "%s has only adapter_model.bin: a pickle can run code and is never loaded; load the adapter in "
+                       "PEFT and save it again, as safetensors",
+                       folder);
+}
+
 nfi_peft nfi_peft_read(nf_ctx *c, const char *op, const char *folder) {
     nfi_peft peft = {0};
     peft_paths paths;
-    if (!nfi_check_pointer(c, op, "the folder", folder) || !find_paths(c, folder, &paths))
+    if (!nfi_check_pointer(c, op, "the folder", folder) || !find_paths(c, folder, &paths) ||
+        !check_no_pickle(c, folder, &paths))
         return peft;
     json_t *config = nfi_peft_config_read(c, paths.config, &peft);
     nf_archive *archive = nf_archive_open(c, paths.weights);

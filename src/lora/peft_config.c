@@ -1,7 +1,7 @@
 /* PEFT's adapter_config.json. */
-#include "io/json.h"
 #include "io/mapped_file.h"
 #include "io/new_file.h"
+#include "io/shard_index.h"
 #include "lora/peft.h"
 
 #include <ctype.h>
@@ -87,7 +87,7 @@ json_t *nfi_peft_config_read(nf_ctx *c, const char *path, nfi_peft *peft) {
     nfi_mapped_file file = {0};
     json_t *config = NULL;
     if (nfi_healthy(c) && nfi_file_map(&file, path, &c->error) == NF_OK)
-        config = nfi_json_parse_object(file.bytes, file.size, path, &c->error);
+        config = nfi_json_file_parse(&file, "an adapter's settings", &c->error);
     nfi_file_unmap(&file);
     nf_lora_opts *o = &peft->opts;
     o->size = sizeof *o;
