@@ -115,6 +115,30 @@ static void a_graph_refuses_steps_that_it_cannot_serve(void **state) {
     nf_kv_cache_free(cache);
 }
 
+/* The pages still hold an ended sequence's values, which must not show. */
+static void a_failed_step_can_be_repeated_or_taken_back(void **state) {
+    nf_ctx *c = *state;
+    nf_kv_cache *cache = new_cache(c);
+    ADVANCE(c, cache, 2, 2, 2, 2, 2, 2, 2);
+    MEANS(c, cache, 99, 99, 99, 99, 99, 99, 99);
+    nf_kv_cache_truncate(c, cache, 2, 0);
+
+    nf_tensor *table = nf_ones(c, NF_F32, NF_DIMS(1, 1)), *bad = vector_of(c, NF_I32, VALUES(0, 1, 0));
+    ADVANCE(c, cache, 0, 1, 1);
+    mean_so_far(c, cache, nf_squeeze(c, nf_embedding(c, table, bad), 1));
+    assert_error(c, nf_sync(c), NF_ERR_INDEX, "");
+    assert_near(c, MEANS(c, cache, 2, 10, 20), 1e-5, 2, 10, 15);
+
+    ADVANCE(c, cache, 0, 1, 1);
+    mean_so_far(c, cache, nf_squeeze(c, nf_embedding(c, table, bad), 1));
+    assert_error(c, nf_sync(c), NF_ERR_INDEX, "");
+    nf_kv_cache_truncate(c, cache, 0, 1);
+    nf_kv_cache_truncate(c, cache, 1, 2);
+    ADVANCE(c, cache, 0, 1);
+    assert_near(c, MEANS(c, cache, 4, 30), 1e-5, 3, 20);
+    nf_kv_cache_free(cache);
+}
+
 static void bad_pools_and_steps_are_refused(void **state) {
     nf_ctx *c = *state;
     nf_kv_cache_opts wide = SHAPE;
@@ -186,6 +210,7 @@ int main(int argc, char **argv) {
         DEVICE_TEST(a_full_pool_leaves_the_sequences_going),
         DEVICE_TEST(idle_pages_are_evicted_only_if_that_is_enough),
         DEVICE_TEST(a_graph_refuses_steps_that_it_cannot_serve),
+        DEVICE_TEST(a_failed_step_can_be_repeated_or_taken_back),
         DEVICE_TEST(bad_pools_and_steps_are_refused),
         DEVICE_TEST(bad_fused_layers_are_refused),
         DEVICE_TEST(a_weight_may_be_written_in_the_same_graph),
