@@ -6,9 +6,10 @@ import sys
 import tempfile
 import unittest
 from pathlib import Path
+from unittest import mock
 from xml.etree import ElementTree
 
-from comparison import report
+from comparison import cold, report
 from comparison.results import Results, Row
 from comparison.server import Server, ServerError
 from comparison.works import COPY, GPT2, UNPADDED
@@ -80,6 +81,22 @@ class ServerTest(unittest.TestCase):
         figures = server.measure("step mlp 4-8x2-4 batch 3 f32").figures
         self.assertLess(figures["loss"], figures["first_loss"])
         self.assertGreater(figures["peak_gib"], 0)
+
+
+class FirstStepTest(unittest.TestCase):
+    def test_both_runs_share_caches_that_start_empty(self):
+        seen = []
+
+        def start(_program: Path, _device: str, environment: dict[str, str]) -> mock.MagicMock:
+            folders = [Path(environment[name]) for name in ("NF_CACHE_DIR", "CUDA_CACHE_PATH")]
+            seen.append([len(list(folder.iterdir())) for folder in folders])
+            for folder in folders:
+                (folder / "kernel").touch()
+            return mock.MagicMock()
+
+        with mock.patch.object(cold, "Server", start):
+            cold.our_first_steps(Path("bench_models"), GPT2)
+        self.assertEqual(seen, [[0, 0], [1, 1]])
 
 
 if __name__ == "__main__":
