@@ -35,7 +35,7 @@ NF_API nf_status nf_apply(nf_ctx *c, const nf_function *function, nf_tensor *con
  * in the caller's grad mode, and its ops are differentiated as usual, also for parameters that are not in `in`. They
  * keep no activations, though. nf_backward runs forward again when it needs them, on the same inputs, with the same
  * modes and random numbers, and without updating batch norms' statistics. So forward must then do the same ops, and
- * whatever else it uses must last until `release`. Inside another such function, it is an ordinary call. */
+ * whatever else it uses must last, unchanged, until `release`. Inside another such function, it is an ordinary call. */
 NF_API nf_status nf_recompute(nf_ctx *c, const nf_function *function, nf_tensor *const *in, int inputs, nf_tensor **out,
                               int outputs);
 
