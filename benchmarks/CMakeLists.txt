@@ -62,8 +62,13 @@ if(NF_BUILD_TESTS)
               "decode llama 2x64 batch 1, per token"
               "lora op 2x5x40 rank 3 adapters 2" "lora decode 9x5 llama 1x32"
               "lora serve batch 1, 20 adapters, zipf, llama 1x8")
+    list(SUBLIST works 5 -1 checked_works)
     list(TRANSFORM works PREPEND --work=)
     nf_add_test(bench_models PROGRAM bench_models ARGS ${works})
+
+    # compare.py measures a work many times, so checking it must leave it as it was.
+    nf_add_test(bench_models.again PROGRAM sh ARGS -c "printf '%s\\n' \"$@\" | sed p | \"$0\" --serve"
+                $<TARGET_FILE:bench_models> ${checked_works})
 
     find_package(Python3 3.10 COMPONENTS Interpreter)
     if(Python3_FOUND)

@@ -33,6 +33,16 @@ static void queue_token(model *m) {
     decoder_queue(&d->decoder);
 }
 
+/* Fills the cache from the ids, and begins the step at POSITION. Returns the prompt's last logits. */
+static nf_tensor *rewind_cache(nf_ctx *c, decoding *state) {
+    decoder *d = &state->decoder;
+    nf_kv_cache_truncate(c, d->cache, 0, 0);
+    nf_tensor *logits = decoder_feed(d, state->ids, POSITION + 1, true);
+    nf_kv_cache_truncate(c, d->cache, 0, POSITION);
+    nf_kv_cache_advance(c, d->cache, (int32_t[]){0}, 1);
+    return logits;
+}
+
 /* Also times what a program that prints each token pays: the cache's books, the launch, and the read. */
 static bool review(model *m) {
     nf_ctx *c = m->c;
@@ -60,6 +70,7 @@ static bool review(model *m) {
         nf_read(c, d->token, &id, sizeof id);
     }
     model_report(m, "with_host_ms", (host_ms() - began) / GENERATED);
+    rewind_cache(c, state); /* those tokens have replaced the prompt's last ones */
     return true;
 }
 
@@ -78,9 +89,7 @@ static bool start(model *m, language_model language, int64_t vocabulary, int64_t
     *d = (decoder){.c = c, .model = language};
     decoder_init(d);
     nf_read(c, nf_randint(c, NF_I32, NF_DIMS(POSITION + 1), 0, vocabulary), state->ids, sizeof state->ids);
-    state->expected = nf_cast(c, decoder_feed(d, state->ids, POSITION + 1, true), NF_F32);
-    nf_kv_cache_truncate(c, d->cache, 0, POSITION);
-    nf_kv_cache_advance(c, d->cache, (int32_t[]){0}, 1);
+    state->expected = nf_cast(c, rewind_cache(c, state), NF_F32);
     m->step = queue_token;
     m->review = review;
     m->job->facts.bytes = (double)weights * (double)nf_dtype_size(language.cache.dtype);
