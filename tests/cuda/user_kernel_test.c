@@ -1,4 +1,6 @@
 /* Users' kernels on a GPU. */
+#include "core/context.h"
+#include "cuda/runtime.h"
 #include "support/delay.h"
 #include "support/testing.h"
 
@@ -50,12 +52,13 @@ static void values_of_every_type_arrive(void **state) {
 }
 
 static void grids_have_three_axes_and_much_shared_memory(void **state) {
-    enum { COUNT = 24 * 24, SHARED_BYTES = 60 << 10 };
+    enum { COUNT = 24 * 24 };
     nf_ctx *c = *state;
+    const int shared_bytes = ((const nfi_cuda_queue *)c->queue)->card.shared_bytes; /* all that a block may have */
     nf_kernel *kernel = compile(c, "reverse");
     nf_tensor *y = nf_empty(c, NF_I32, NF_DIMS(COUNT));
-    const nf_arg args[] = {NF_WRITES(NF_I32, y), NF_INTEGER(NF_I32, SHARED_BYTES / 4 - 24)};
-    nf_kernel_launch(c, kernel, NF_DIMS(2, 3, 4), NF_DIMS(4, 3, 2), SHARED_BYTES, args, 2);
+    const nf_arg args[] = {NF_WRITES(NF_I32, y), NF_INTEGER(NF_I32, shared_bytes / 4 - 24)};
+    nf_kernel_launch(c, kernel, NF_DIMS(2, 3, 4), NF_DIMS(4, 3, 2), (size_t)shared_bytes, args, 2);
     assert_int_equal(nf_kernel_launch(c, kernel, NF_DIMS(2, 0), NF_DIMS(24), 0, args, 2), NF_OK);
     double expected[COUNT];
     for (int i = 0; i < COUNT; i++)
@@ -117,8 +120,9 @@ static void the_error_holds_the_whole_log(void **state) {
     nf_ctx *c = *state;
     char broken[2048] = "";
     size_t used = 0;
-    for (int i = 0; i < 5; i++) /* the log quotes each line */
-        used += (size_t)snprintf(broken + used, sizeof broken - used, "__device__ int v%0300d = lost_%d;\n", i, i);
+    for (int i = 0; i < 5; i++) /* the log quotes each unknown name */
+        used +=
+            (size_t)snprintf(broken + used, sizeof broken - used, "__device__ int v%d = lost_%d_%0300d;\n", i, i, 0);
     assert_null(nf_kernel_new(c, broken, "f", NULL, 0));
     assert_true(strlen(nf_error_message(c)) > 1024);
     assert_error(c, 0, NF_ERR_COMPILE, "lost_4");
