@@ -17,6 +17,10 @@ def ones(*shape: Dims, dtype: DType = DType.float32, device: Device = None) -> T
     return make(context(device), "nf_ones", dtype, *spread(shape))
 
 
+def empty(*shape: Dims, dtype: DType = DType.float32, device: Device = None) -> Tensor:
+    return make(context(device), "nf_empty", dtype, *spread(shape))
+
+
 def _dtype_for(*values: float) -> DType:
     return DType.int64 if all(isinstance(value, int) for value in values) else DType.float32
 

@@ -29,6 +29,16 @@ def creation(d: Draw, name: str) -> Trial:
     )
 
 
+@case(ANY)
+def empty(d: Draw) -> Trial:
+    def fill(_: Any, x: nf.Tensor) -> nf.Tensor:
+        made = nf.empty(x.shape, dtype=x.dtype, device=d.device)
+        made.copy_(x)
+        return made
+
+    return Trial([d.tensor(d.dims(), grad=False)], fill, lambda x: x, exact=True)
+
+
 # ---- Views and copies ----
 
 
@@ -177,7 +187,14 @@ for _name in ("minimum", "maximum", "logical_and", "logical_or", "logical_xor"):
 @case(NUMBERS)
 def clamp(d: Draw) -> Trial:
     bounds = {side: d.scalar() for side in d.choice((["min"], ["max"], ["min", "max"]))}
-    return Trial([d.tensor(d.dims(), special=True, scale=2)], method("clamp", **bounds), exact=True)
+
+    def reference(x: torch.Tensor) -> torch.Tensor:
+        """The gradient passes at a bound, on which PyTorch's versions differ."""
+        clamped = x.detach().clamp(**bounds)
+        within = (x >= bounds.get("min", x)) & (x <= bounds.get("max", x))
+        return torch.where(within, x, clamped)
+
+    return Trial([d.tensor(d.dims(), special=True, scale=2)], method("clamp", **bounds), reference, exact=True)
 
 
 @case(ANY)
