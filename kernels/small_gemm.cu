@@ -15,6 +15,7 @@ constexpr int SIDE = TILE / QUAD; // the threads of a group, each way
 constexpr int GROUPS = THREADS / (SIDE * SIDE);
 constexpr int LOADS = 4; // the quads of each factor that a thread has in flight
 constexpr int CHUNK = THREADS * LOADS * QUAD / TILE;
+constexpr int UNROLLED_STEPS = __CUDA_ARCH__ >= 900 ? 2 : 1; // two spill on Ampere
 
 using Quad = Vec<f32, QUAD>;
 
@@ -140,7 +141,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) small_gemm(const nfi_sm
             b.fetch(params.b, params.depth, first_column, first + CHUNK);
         }
         const int steps = min(params.depth - first, CHUNK);
-#pragma unroll 2
+#pragma unroll UNROLLED_STEPS
         for (int step = group * QUAD; step < steps; step += GROUPS * QUAD) {
             f32 a_values[QUAD][QUAD], b_values[QUAD][QUAD];
             PanelA::read(shared, down, step, a_values);

@@ -38,7 +38,7 @@ static void copy_from_peer(nf_ctx *c, nf_tensor *dst, nf_ctx *source, nf_tensor 
         follow(c->queue, source->queue, &c->error);
         nfi_queue_span_end(c->queue);
     }
-    if (nfi_healthy(c) && nfi_healthy(source)) {
+    if (dense && nfi_healthy(c) && nfi_healthy(source)) {
         nfi_queue_span_begin(c->queue, NFI_SPAN_COPY, "device to device", bytes);
         c->queue->device->backend->copy_from_peer(c->queue, dst->view.data, source->queue->device, dense->view.data,
                                                   bytes, &c->error);
