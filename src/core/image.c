@@ -112,13 +112,9 @@ nf_status nfi_conv_bias_gradient(const nfi_call *call) {
     if (!bias)
         return NF_OK;
     const nfi_view sums = nfi_view_dense(bias->data, bias->dtype, (int64_t[]){1, y->dims[1], 1, 1}, y->ndim);
-    return call->queue->device->backend->run(&(nfi_call){.op = NFI_OP_SUM,
-                                                         .queue = call->queue,
-                                                         .error = call->error,
-                                                         .in = {y},
-                                                         .out = {&sums},
-                                                         .attrs.reduce = {((1U << y->ndim) - 1) & ~2U, 1},
-                                                         .deterministic = call->deterministic});
+    return nfi_call_op(
+        call,
+        (nfi_call){.op = NFI_OP_SUM, .in = {y}, .out = {&sums}, .attrs.reduce = {((1U << y->ndim) - 1) & ~2U, 1}});
 }
 
 nfi_norm_shape nfi_norm_shape_of(const nfi_view *x, const nfi_channel_norm *norm) {

@@ -19,14 +19,7 @@ static nfi_view h_at(const nfi_view *trace, int64_t slot, int64_t width) {
 
 static nf_status run_op(const nfi_call *call, nfi_op op, const nfi_view *out, const nfi_view *a, const nfi_view *b,
                         const nfi_view *bias) {
-    const nfi_call inner = {.op = op,
-                            .queue = call->queue,
-                            .error = call->error,
-                            .in = {a, b, bias},
-                            .out = {out},
-                            .tf32 = call->tf32,
-                            .deterministic = call->deterministic};
-    return call->queue->device->backend->run(&inner);
+    return nfi_call_op(call, (nfi_call){.op = op, .in = {a, b, bias}, .out = {out}});
 }
 
 static nf_status start_from(const nfi_call *call, nfi_view state, const nfi_view *given) {

@@ -85,15 +85,13 @@ static void run_leg(nf_ctx *c, nf_comm *comm, const nfi_intent *intent, const nf
     size_t bytes = 0;
     for (size_t i = 0; i < count; i++)
         bytes += (size_t)transfers[i].count * nf_dtype_size(transfers[i].dtype);
-    if (c->queue->track)
-        nfi_track_begin(c->queue->track, NFI_SPAN_COPY, names[count ? transfers->kind : NFI_ALL_REDUCE], bytes);
+    nfi_queue_span_begin(c->queue, NFI_SPAN_COPY, names[count ? transfers->kind : NFI_ALL_REDUCE], bytes);
     comm->in_round = true;
     if (comm->data->move(comm->data, c->queue, transfers, count, last, &c->error) == NF_OK)
         comm->in_round = !last;
     else
         nfi_comm_abandon(c, comm);
-    if (c->queue->track)
-        nfi_track_end(c->queue->track);
+    nfi_queue_span_end(c->queue);
 }
 
 typedef struct {

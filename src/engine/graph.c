@@ -195,11 +195,9 @@ nf_status nf_graph_launch(nf_ctx *c, nf_graph *graph) {
     size_t readied = 0;
     while (readied < graph->use_count && nfi_healthy(c))
         ready(c, &graph->uses[readied++]);
-    if (c->queue->track)
-        nfi_track_begin(c->queue->track, NFI_SPAN_GRAPH, op, 0);
+    nfi_queue_span_begin(c->queue, NFI_SPAN_GRAPH, op, 0);
     run(c, graph);
-    if (c->queue->track)
-        nfi_track_end(c->queue->track);
+    nfi_queue_span_end(c->queue);
     for (size_t i = 0; i < readied; i++)
         settle(&graph->uses[i], nfi_healthy(c));
     for (size_t i = 0; i < readied; i++) /* a gradient that was exported after the capture must not be owed zeros */
