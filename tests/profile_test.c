@@ -1,4 +1,5 @@
 /* The profiler, through its trace. With a third argument, this is a program that knows nothing of profiles. */
+#include "base/clock.h"
 #include "profile/hooks.h"
 #include "support/testing.h"
 
@@ -96,12 +97,12 @@ static void a_long_run_stays_in_order_inside_its_range(void **state) {
     enum { ADDS = 2200 };
     nf_ctx *c = *state;
     nf_profile *profile = started(c);
-    const int64_t began = nfi_profile_now();
+    const int64_t began = nfi_clock_ns();
     nf_range_begin(c, "all");
     add_repeatedly(c, ADDS);
     nf_range_end(c);
     json_t *trace = trace_of(c, profile);
-    const double wall_us = 1e-3 * (double)(nfi_profile_now() - began);
+    const double wall_us = 1e-3 * (double)(nfi_clock_ns() - began);
     assert_row(trace, "op", "add", ADDS, 3L * ADDS * BYTES);
     assert_null(row_of(trace, "wait", "sync"));
     const double adds_us = number(row_of(trace, "op", "add"), "time_us");

@@ -1,5 +1,7 @@
 #include "base/deadline.h"
 
+#include "base/clock.h"
+
 #include <sched.h>
 
 /* MPI moves data only while it is polled, so a transfer of usual length must not meet a sleep. */
@@ -7,9 +9,7 @@ static const double BUSY_SECONDS = 0.05;
 static const struct timespec NAP = {.tv_nsec = 100000};
 
 static double now(void) {
-    struct timespec time = {0};
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+    return 1e-9 * (double)nfi_clock_ns();
 }
 
 nfi_deadline nfi_deadline_in(double seconds) {

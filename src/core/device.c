@@ -1,4 +1,5 @@
 /* What a program may ask of its device: the name, the memory, and events. */
+#include "base/clock.h"
 #include "core/check.h"
 #include "profile/hooks.h"
 
@@ -97,7 +98,7 @@ static bool check_recorded(nf_ctx *c, const char *op, const nf_event *event) {
 nf_status nf_event_sync(nf_ctx *c, nf_event *event) {
     if (!check_recorded(c, "event_sync", event) || !event->device->backend->event_sync)
         return nf_check(c);
-    const int64_t began = c->queue->track ? nfi_profile_now() : 0;
+    const int64_t began = c->queue->track ? nfi_clock_ns() : 0;
     event->device->backend->event_sync(event->device, event->handle, &c->error);
     if (c->queue->track)
         nfi_track_host(c->queue->track, NFI_SPAN_WAIT, "event", "", began);

@@ -1,5 +1,6 @@
 /* The CPU backend: the oracle for the others, and the benchmarks' baseline. Every call finishes before it returns, so
  * no fault is ever pending and no guard ever applies. */
+#include "base/clock.h"
 #include "core/composite.h"
 #include "cpu/blas.h"
 #include "cpu/memory.h"
@@ -10,7 +11,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 static nfi_device host = {.backend = &nfi_cpu_backend, .id = "cpu"}, simulated_devices[NFI_SIMULATED_DEVICES];
 
@@ -101,7 +101,7 @@ static nf_status nothing_pending(nfi_queue *queue, nfi_error *error) {
 
 static void *event_new(nfi_device *device, nfi_error *error) {
     (void)device;
-    return zeroed(sizeof(struct timespec), "an event", error);
+    return zeroed(sizeof(int64_t), "an event", error);
 }
 
 static void event_free(nfi_device *device, void *event) {
@@ -110,16 +110,15 @@ static void event_free(nfi_device *device, void *event) {
 }
 
 static nf_status event_record(nfi_queue *queue, void *event, nfi_error *error) {
-    (void)queue;
-    if (clock_gettime(CLOCK_MONOTONIC, event) != 0)
-        return nfi_fail(error, NF_ERR_BACKEND, "event_record: this system has no monotonic clock");
+    (void)queue, (void)error;
+    *(int64_t *)event = nfi_clock_ns();
     return NF_OK;
 }
 
 static nf_status event_elapsed(nfi_device *device, void *start, void *end, double *ms, nfi_error *error) {
     (void)device, (void)error;
-    const struct timespec *from = start, *to = end;
-    *ms = (double)(to->tv_sec - from->tv_sec) * 1e3 + (double)(to->tv_nsec - from->tv_nsec) * 1e-6;
+    const int64_t *from = start, *to = end;
+    *ms = 1e-6 * (double)(*to - *from);
     return NF_OK;
 }
 

@@ -1,6 +1,7 @@
 #include "cuda/fallback.h"
 
 #include "base/array.h"
+#include "base/clock.h"
 #include "base/log.h"
 #include "core/fallback.h"
 #include "cuda/runtime.h"
@@ -105,7 +106,7 @@ static nf_status last_resort(const nfi_call *call, const nfi_error *why, bool be
 __attribute__((noinline)) static nf_status fall_back(const nfi_call *call, nfi_cuda_launcher launcher, bool begun) {
     nfi_cuda_queue *queue = nfi_cuda_queue_of(call);
     const nfi_cuda_tier tier = queue->card.tier;
-    const int64_t began = nfi_profile_now();
+    const int64_t began = nfi_clock_ns();
     cause causes[MOST_ATTEMPTS];
     int count = 0;
     bool to_cpu = false;

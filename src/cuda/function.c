@@ -1,5 +1,6 @@
 #include "cuda/function.h"
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "profile/hooks.h"
 
@@ -47,9 +48,9 @@ static CUresult load_module(nfi_cuda_function *function, const void *code) {
 nf_status nfi_cuda_function_build(nfi_cuda_function *function, const nfi_cuda_source *sources, bool fresh,
                                   nfi_error *error) {
     const nfi_cuda_recipe recipe = {.sources = sources, .kernel = &function->kernel, .target = function->target};
-    const int64_t start = nfi_profile_now();
+    const int64_t start = nfi_clock_ns();
     NFI_TRY(nfi_cuda_build(&recipe, fresh, &function->image, error));
-    function->compile_seconds = function->image.log ? 1e-9 * (double)(nfi_profile_now() - start) : 0;
+    function->compile_seconds = function->image.log ? 1e-9 * (double)(nfi_clock_ns() - start) : 0;
     return NF_OK;
 }
 
@@ -114,7 +115,7 @@ static nfi_cuda_function *load_into_table(const nfi_cuda_queue *queue, nfi_cuda_
     nfi_cuda_device *device = nfi_cuda_device_of(queue);
     _Atomic(nfi_cuda_function *) *bucket = bucket_of(queue, function->hash);
     pthread_mutex_lock(&device->lock);
-    const int64_t began = nfi_profile_now();
+    const int64_t began = nfi_clock_ns();
     nfi_cuda_function *loaded = find(*bucket, function->hash, &function->kernel, function->target);
     if (!loaded && nfi_cuda_function_load(device, function, nfi_cuda_sources, NULL, error) == NF_OK) {
         if (queue->base.track)

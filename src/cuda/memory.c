@@ -1,9 +1,8 @@
 /* Device memory: a stream-ordered pool that keeps what it has taken, behind each queue's spare small blocks. */
+#include "base/clock.h"
 #include "base/integer.h"
 #include "base/log.h"
 #include "cuda/runtime.h"
-
-#include <time.h>
 
 enum {
     SMALLEST_BLOCK = 512,
@@ -107,12 +106,6 @@ nf_status nfi_cuda_trim(nfi_queue *base, nfi_error *error) {
     NFI_CUDA_RETURN(device, trim((nfi_cuda_queue *)base), "releasing cached memory", error);
 }
 
-static int64_t now_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000000000LL + now.tv_nsec;
-}
-
 /* The pool joins scattered free memory only where the work that used it is done, so while the host runs ahead it grows
  * instead. When it has grown well past anything that tensors have held, this waits, gives the growth back and asks
  * again. Work that would need that all the time keeps its growth: the waiting is held to a tenth of the time. Some
@@ -125,18 +118,19 @@ static cudaError_t take_block_sparingly(nfi_cuda_queue *queue, size_t size, void
     const size_t after = nfi_cuda_reserved_bytes(&device->base),
                  before = atomic_exchange(&device->last_reserved, after);
     const size_t needed = (size_t)nfi_max((int64_t)device->base.peak, (int64_t)(device->base.in_use + size));
-    const int64_t start = now_ns();
+    const int64_t start = nfi_clock_ns();
     if (after <= before || after <= needed + ROOM_OVER_LIMIT || start < device->next_compaction_ns)
         return result;
     return_block(queue, *data, size);
     result = cudaStreamSynchronize(queue->stream);
-    const int64_t idle = now_ns();
+    const int64_t idle = nfi_clock_ns();
     if (result == cudaSuccess)
         result = cudaMemPoolTrimTo(device->pool, before - (size_t)nfi_min((int64_t)before, (int64_t)size));
     if (result == cudaSuccess)
         result = take_block(queue, size, data);
     device->last_reserved = nfi_cuda_reserved_bytes(&device->base);
-    device->next_compaction_ns = nfi_max(device->next_compaction_ns, idle - MOST_SAVED_NS) + 10 * (now_ns() - idle);
+    device->next_compaction_ns =
+        nfi_max(device->next_compaction_ns, idle - MOST_SAVED_NS) + 10 * (nfi_clock_ns() - idle);
     return result;
 }
 

@@ -1,5 +1,6 @@
 /* Meetings and legs. In a graph they are tasks of the host, so a launch checks the other ranks as a direct call does,
  * and no communication library is ever captured. */
+#include "base/clock.h"
 #include "dist/comm.h"
 #include "engine/task.h"
 #include "profile/hooks.h"
@@ -33,7 +34,7 @@ void nfi_comm_abandon(nf_ctx *c, nf_comm *comm) {
 bool nfi_comm_exchange(nf_ctx *c, nf_comm *comm, const void *mine, void *all, size_t bytes) {
     if (!nfi_healthy(c))
         return false;
-    const int64_t began = c->queue->track ? nfi_profile_now() : 0;
+    const int64_t began = c->queue->track ? nfi_clock_ns() : 0;
     if (comm->control)
         comm->control->exchange(comm->control, mine, all, bytes, &c->error);
     else

@@ -1,6 +1,8 @@
 /* A backend's calls, as spans. */
 #include "profile/hooks.h"
 
+#include "base/clock.h"
+
 /* A broadcast axis is read once. */
 static size_t distinct_bytes(const nfi_view *view) {
     if (!view)
@@ -40,7 +42,7 @@ nf_status nfi_track_copy_async(nfi_queue *queue, void *dst, const void *src, siz
 }
 
 static nf_status wait_for(nfi_queue *queue, const char *cause, nfi_error *error) {
-    const int64_t began = nfi_profile_now();
+    const int64_t began = nfi_clock_ns();
     const nf_status status = queue->device->backend->sync(queue, error);
     nfi_track_host(queue->track, NFI_SPAN_WAIT, cause, "", began);
     return status;

@@ -26,10 +26,7 @@ void nfi_track_end(nfi_track *track);
 /* A kernel, or a vendor's library, is about to be launched for the open span. */
 void nfi_track_kernel(nfi_track *track, const char *name);
 
-/* The host's clock, in nanoseconds. */
-int64_t nfi_profile_now(void);
-
-/* Something that the host has been doing since `began`. `detail` is copied. */
+/* Something that the host has been doing since `began`, a reading of nfi_clock_ns. `detail` is copied. */
 void nfi_track_host(nfi_track *track, nfi_span_kind kind, const char *name, const char *detail, int64_t began);
 
 /* Work that is being captured does not run, and a graph must hold no timing events. */

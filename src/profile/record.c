@@ -1,23 +1,17 @@
 #include "profile/record.h"
 
 #include "base/array.h"
+#include "base/clock.h"
 
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
-
-int64_t nfi_profile_now(void) {
-    struct timespec now = {0};
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
-}
 
 nf_profile *nfi_profile_new(void) {
     nf_profile *profile = calloc(1, sizeof *profile);
     if (!profile)
         return NULL;
     profile->references = 1;
-    profile->origin = nfi_profile_now();
+    profile->origin = nfi_clock_ns();
     profile->tracks_lock = profile->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     return profile;
 }

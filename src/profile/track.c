@@ -1,5 +1,6 @@
 /* Times one queue's work. Each span lies between two events, which wait in a ring and are read long after the device
  * has passed them, so that the host stays ahead of the device as it does unwatched. */
+#include "base/clock.h"
 #include "base/integer.h"
 #include "profile/record.h"
 
@@ -99,7 +100,7 @@ static slot *open_slot(nfi_track *track, slot_role role) {
         return NULL;
     read_slots(track, RING, READ_AT_ONCE);
     slot *s = &track->ring[track->written % RING];
-    const int64_t now = nfi_profile_now();
+    const int64_t now = nfi_clock_ns();
     s->role = role;
     s->stalled = 0;
     s->span = (nfi_span){.host_start = now, .start = now, .lane = track->lane, .on_device = true};
@@ -114,7 +115,7 @@ static bool close_slot(nfi_track *track, slot *s, nfi_span_kind kind, const char
         nfi_profile_add(track->profile, &s->span);
         return false;
     }
-    s->span.host_time = nfi_profile_now() - s->span.host_start;
+    s->span.host_time = nfi_clock_ns() - s->span.host_start;
     if (name)
         s->span.row = nfi_profile_row(track->profile, kind, track->queue->device, name, detail);
     pthread_mutex_lock(&track->lock);
@@ -155,7 +156,7 @@ void nfi_track_kernel(nfi_track *track, const char *name) {
     if (!s || name == track->last_kernel)
         return;
     /* An idle device would count the time that the host took to load a kernel or a library. */
-    const int64_t now = nfi_profile_now();
+    const int64_t now = nfi_clock_ns();
     if (!track->last_kernel && (s->stalled || now - s->span.start > LONG_PREPARATION) && record(track, &s->start)) {
         s->span.start = now;
         s->stalled = 0;
@@ -168,7 +169,7 @@ void nfi_track_kernel(nfi_track *track, const char *name) {
 void nfi_track_host(nfi_track *track, nfi_span_kind kind, const char *name, const char *detail, int64_t began) {
     if (!track->profile)
         return;
-    nfi_span span = {.host_start = began, .host_time = nfi_profile_now() - began, .lane = track->lane};
+    nfi_span span = {.host_start = began, .host_time = nfi_clock_ns() - began, .lane = track->lane};
     span.row = nfi_profile_row(track->profile, kind, track->queue->device, name, detail);
     nfi_profile_add(track->profile, &span);
     if (track->open && kind == NFI_SPAN_JIT)
