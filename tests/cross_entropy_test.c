@@ -1,4 +1,5 @@
 #include "harness/cases.h"
+#include "support/targets.h"
 
 #include <math.h>
 
@@ -38,13 +39,9 @@ static nf_tensor *cross_entropy(case_call *call) {
     return nf_cross_entropy(call->c, call->in[LOGITS], call->in[TARGETS], &opts);
 }
 
-/* The first class and the last are targets, and every fifth row is ignored. */
 static void edit_targets(const void *settings, double *const values[CASE_INPUTS]) {
     const loss_case *row = settings;
-    values[TARGETS][0] = 0;
-    values[TARGETS][1] = (double)(row->classes - 1);
-    for (int64_t i = 2; i < row->rows; i += 5)
-        values[TARGETS][i] = NF_IGNORE_INDEX;
+    plant_edge_targets(values[TARGETS], row->rows, row->classes);
     for (int64_t i = 0; row->masked && i < row->rows * row->classes; i++)
         if (i % row->classes < row->classes - 20 && i % row->classes != (int64_t)values[TARGETS][i / row->classes])
             values[LOGITS][i] = -INFINITY;

@@ -1,6 +1,7 @@
 /* nf_linear_cross_entropy. shortcuts_test.c holds it to the two ops that it fuses. */
 #include "harness/cases.h"
 #include "ops/loss.h"
+#include "support/targets.h"
 
 #include <math.h>
 
@@ -41,13 +42,9 @@ static nf_tensor *linear_loss(case_call *call) {
                                 : nf_linear_cross_entropy(c, in[X], in[WEIGHT], in[BIAS], in[TARGETS], &opts);
 }
 
-/* The first class and the last are targets, and every fifth row is ignored. */
 static void edit_targets(const void *settings, double *const values[CASE_INPUTS]) {
     const loss_case *row = settings;
-    values[TARGETS][0] = 0;
-    values[TARGETS][1] = (double)(row->classes - 1);
-    for (int64_t i = 2; i < row->rows; i += 5)
-        values[TARGETS][i] = NF_IGNORE_INDEX;
+    plant_edge_targets(values[TARGETS], row->rows, row->classes);
 }
 
 int main(int argc, char **argv) {

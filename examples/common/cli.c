@@ -23,6 +23,13 @@ bool healthy(nf_ctx *c) {
     return nf_check(c) == NF_OK || complain("%s", nf_error_message(c));
 }
 
+bool device_is_usable(const char *device) {
+    nf_ctx *c = nf_ctx_new(device);
+    const bool usable = healthy(c);
+    nf_ctx_free(c);
+    return usable;
+}
+
 bool on_gpu(const nf_ctx *c) {
     return strstr(nf_ctx_device(c), "cuda") != NULL;
 }

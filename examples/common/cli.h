@@ -5,7 +5,7 @@
 #include <neuralforge/neuralforge.h>
 #include <stdbool.h>
 
-enum { EXIT_USAGE = 2 };
+enum { EXIT_USAGE = 2, EXIT_SKIPPED = 77 };
 
 /* One option, with exactly one of the pointers set. It is left alone unless the option is given. */
 typedef struct {
@@ -28,6 +28,9 @@ bool complain(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 /* Complains with the context's error, if it has one. */
 bool healthy(nf_ctx *c);
+
+/* Whether a context can be made on this device. Complains if not. */
+bool device_is_usable(const char *device);
 
 bool on_gpu(const nf_ctx *c);
 

@@ -118,11 +118,8 @@ int main(int argc, char **argv) {
     if (argc != 3)
         return EXIT_USAGE;
     device = argv[2];
-    nf_ctx *c = nf_ctx_new(device);
-    const bool usable = healthy(c);
-    nf_ctx_free(c);
-    if (!usable)
-        return 77;
+    if (!device_is_usable(device))
+        return EXIT_SKIPPED;
     for (int style = 0; style < STYLES; style++) {
         folders[style] = path_in(argv[1], style == TINY_OLD ? "old" : "new");
         if (!tiny_write(folders[style].text, (tiny_style)style))

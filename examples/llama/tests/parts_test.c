@@ -113,11 +113,8 @@ int main(int argc, char **argv) {
     if (argc != 3)
         return EXIT_USAGE;
     device = argv[2];
-    nf_ctx *c = nf_ctx_new(device);
-    const bool usable = healthy(c);
-    nf_ctx_free(c);
-    if (!usable)
-        return 77;
+    if (!device_is_usable(device))
+        return EXIT_SKIPPED;
     reference_init();
     for (int s = 0; s < STYLES; s++) {
         folders[s] = path_in(argv[1], s == OLD ? "old" : "new");

@@ -189,7 +189,6 @@ static void a_slow_step_does_not_shut_the_server(void **state) {
 }
 
 int main(int argc, char **argv) {
-    enum { EXIT_SKIPPED = 77 };
     const char *device = argc == 2 ? argv[1] : "cpu", *required = getenv("NF_REQUIRE_GPU");
     if (strcmp(device, "cuda") == 0 && nf_cuda_device_count() == 0)
         return required && strcmp(required, "1") == 0 ? EXIT_FAILURE : EXIT_SKIPPED;
