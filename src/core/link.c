@@ -10,6 +10,9 @@ nf_status nfi_link_break(nfi_link *link, nfi_error *error, const char *format, .
         va_start(arguments, format);
         (void)vsnprintf(link->failure.message, sizeof link->failure.message, format, arguments);
         va_end(arguments);
+        nfi_link_alarm *on_break = link->on_break;
+        if (on_break)
+            on_break();
         link->broken = true;
     }
     while (!link->broken)

@@ -23,6 +23,8 @@ typedef struct {
     int64_t count;
 } nfi_transfer;
 
+typedef void nfi_link_alarm(void);
+
 typedef struct nfi_link nfi_link;
 struct nfi_link {
     const char *name;
@@ -31,6 +33,7 @@ struct nfi_link {
 
     atomic_bool breaking, broken; /* for good; `failure` may be read once the second is set */
     nfi_error failure;
+    _Atomic(nfi_link_alarm *) on_break; /* nullable; called once, by the thread that breaks it */
 
     /* An all-gather of host memory, done when it returns. */
     nf_status (*exchange)(nfi_link *link, const void *mine, void *all, size_t bytes, nfi_error *error);

@@ -119,6 +119,8 @@ static void choose_link(nf_ctx *c, nf_comm *comm, offer *offers) {
     } else {
         nfi_link *link =
             links_of(c)->join(comm->device, first.id, comm->rank, comm->size, comm->control->timeout, &c->error);
+        if (link) /* MPI must not be finalised after a rank is lost, whichever link finds that out */
+            link->on_break = nfi_mpi_give_up;
         comm->data = link ? link : comm->data;
         comm->through_host = !link;
     }

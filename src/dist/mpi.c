@@ -67,7 +67,6 @@ static void link_free(nfi_link *base) {
     if (base->broken) {
         link->next_broken = broken_links;
         broken_links = link;
-        nfi_mpi_give_up();
     } else {
         if (!nfi_mpi_has_ended())
             nfi_mpi.free(&link->comm);
@@ -102,8 +101,8 @@ nfi_link *nfi_mpi_join(double timeout, nfi_error *error) {
         nfi_fail(error, NF_ERR_MEMORY, "out of host memory for a communicator");
         return NULL;
     }
-    *link = (mpi_link){.base = {.base = {"MPI", .timeout = timeout, .exchange = nfi_host_exchange,
-                                         .move = nfi_host_move, .free = link_free},
+    *link = (mpi_link){.base = {.base = {"MPI", .timeout = timeout, .on_break = nfi_mpi_give_up,
+                                         .exchange = nfi_host_exchange, .move = nfi_host_move, .free = link_free},
                                 .post = post,
                                 .poll = poll_message}};
     if (open_link(link, error) == NF_OK)

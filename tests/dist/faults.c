@@ -1,4 +1,4 @@
-/* In each, the last rank misbehaves in the second step of a run, and the others must come out of it in time. */
+/* In each, the last rank misbehaves, mostly in the second step of a run, and the others must come out of it in time. */
 #include "base/deadline.h"
 #include "dist/comm.h"
 #include "learner.h"
@@ -106,6 +106,21 @@ static void leaves(rank *r) {
     run_with(r, leave);
 }
 
+/* The others exit with 0 and never free the communicator, which must end the job all the same. */
+static void stalls_and_nobody_frees(rank *r) {
+    nf_comm_set_timeout(r->c, r->comm, TIMEOUT);
+    if (r->number == r->size - 1)
+        stall(r, NULL, NULL);
+    expect_error(r, nf_barrier(r->c, r->comm), NF_ERR_COMM, "no answer came");
+    r->comm = NULL;
+}
+
 const rank_test fault_tests[] = {
-    TEST(stalls), TEST(stalls_in_backward), TEST(dies_in_backward), TEST(fails_in_backward), TEST(leaves), {0},
+    TEST(stalls),
+    TEST(stalls_in_backward),
+    TEST(dies_in_backward),
+    TEST(fails_in_backward),
+    TEST(leaves),
+    TEST(stalls_and_nobody_frees),
+    {0},
 };
