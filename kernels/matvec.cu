@@ -102,7 +102,10 @@ template <bool SQUARES> DEVICE f32 mean_of(const Rows &x, int row) {
 #pragma unroll
     for (int i = 0; i < CHUNKS * VEC; i++)
         sums[i % 4] = fmaf(x[row][i / VEC][i % VEC], SQUARES ? x[row][i / VEC][i % VEC] : 1, sums[i % 4]);
-    return team_reduce<TEAM>(sum_of<4>(sums), Add{}, slots[row]) * (1.0f / WIDTH);
+    const f32 total = team_reduce<TEAM>(sum_of<4>(sums), Add{}, slots[row]), mean = total * (1.0f / WIDTH);
+    // The rounded reciprocal misses even an exact mean, which the norm magnifies where the values lie close. Adding the
+    // remainder's share mends that, without the registers that a division takes.
+    return SQUARES ? mean : fmaf(fmaf(-mean, (f32)WIDTH, total), 1.0f / WIDTH, mean);
 }
 
 DEVICE void normalise(Rows &x, int row, f32 eps, const Chunk (&gains)[CHUNKS], const Chunk (&shifts)[CHUNKS]) {

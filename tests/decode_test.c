@@ -189,6 +189,17 @@ static void bad_fused_layers_are_refused(void **state) {
     assert_error(c, nf_fused_linear(c, x, NULL, NULL, NULL), NF_ERR_ARGUMENT, "weight is NULL");
 }
 
+/* In f32, neither width's reciprocal times the row's sum is 2000. */
+static void a_fused_norm_takes_an_equal_row_to_zeros(void **state) {
+    nf_ctx *c = *state;
+    const nf_fused_linear_opts opts = {.size = sizeof opts, .norm = NF_FUSED_LAYER_NORM, .eps = 1e-5};
+    const int64_t widths[] = {768, 896};
+    for (int i = 0; i < NFI_COUNT(widths); i++) {
+        nf_tensor *x = nf_full(c, NF_F32, NF_DIMS(1, widths[i]), 2000);
+        assert_values(c, nf_fused_linear(c, x, nf_ones(c, NF_F32, NF_DIMS(2, widths[i])), NULL, &opts), 0, 0);
+    }
+}
+
 /* A kernel that fetches its weight early must not do so while an earlier one is still writing it. */
 static void a_weight_may_be_written_in_the_same_graph(void **state) {
     nf_ctx *c = *state;
@@ -213,6 +224,7 @@ int main(int argc, char **argv) {
         DEVICE_TEST(a_failed_step_can_be_repeated_or_taken_back),
         DEVICE_TEST(bad_pools_and_steps_are_refused),
         DEVICE_TEST(bad_fused_layers_are_refused),
+        DEVICE_TEST(a_fused_norm_takes_an_equal_row_to_zeros),
         DEVICE_TEST(a_weight_may_be_written_in_the_same_graph),
     };
     return RUN_ON_DEVICE(argc, argv, tests);
