@@ -1,7 +1,7 @@
 #ifndef NFI_MATVEC_PARAMS_H
 #define NFI_MATVEC_PARAMS_H
 
-/* As nf_fused_norm and nf_fused_activation. */
+/* As nf_fused_norm and nf_activation. */
 enum { NFI_MATVEC_LAYER_NORM = 1, NFI_MATVEC_RMS_NORM };
 enum { NFI_MATVEC_GELU_ERF = 1, NFI_MATVEC_GELU_TANH, NFI_MATVEC_SWIGLU };
 

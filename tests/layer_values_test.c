@@ -169,6 +169,8 @@ static void encode_padded(layer_case *t) {
 static void transformers(void **state) {
     nf_ctx *c = *state;
     check_layer(c, "block_post_norm", nf_transformer_block_new(c, 8, 2, 12, NULL), forward);
+    const nf_transformer_opts relu = {.size = sizeof relu, .activation = NF_ACTIVATION_RELU};
+    check_layer(c, "block_post_norm", nf_transformer_block_new(c, 8, 2, 12, &relu), forward);
     nf_transformer_opts opts = {.size = sizeof opts,
                                 .flags = NF_BATCH_FIRST | NF_NORM_FIRST | NF_CAUSAL | NF_NO_BIAS,
                                 .activation = NF_ACTIVATION_GELU_TANH};

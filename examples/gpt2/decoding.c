@@ -1,7 +1,7 @@
 #include "decoding.h"
 
 static nf_tensor *norm_and_project(nf_ctx *c, const gpt2 *model, nf_tensor *x, affine norm, affine layer,
-                                   nf_fused_activation activation) {
+                                   nf_activation activation) {
     const nf_fused_linear_opts opts = {.size = sizeof opts,
                                        .norm = NF_FUSED_LAYER_NORM,
                                        .norm_weight = norm.weight,
@@ -19,7 +19,7 @@ static nf_tensor *project_and_add(nf_ctx *c, nf_tensor *x, affine layer, nf_tens
 static nf_tensor *run_block(nf_ctx *c, const gpt2 *model, nf_kv_cache *cache, int64_t layer, nf_tensor *stream) {
     const gpt2_block *block = &model->blocks[layer];
     const nf_paged_attention_opts opts = {.size = sizeof opts, .scale = gpt2_attention_scale(&model->config, layer)};
-    const nf_fused_activation gelu = model->config.gelu == NF_GELU_TANH ? NF_FUSED_GELU_TANH : NF_FUSED_GELU_ERF;
+    const nf_activation gelu = model->config.gelu == NF_GELU_TANH ? NF_ACTIVATION_GELU_TANH : NF_ACTIVATION_GELU_ERF;
     const nf_scope scope = nf_scope_begin(c);
     nf_tensor *qkv[3] = {0};
     nf_split(c, norm_and_project(c, model, stream, block->attention_norm, block->qkv, 0), 1, NULL, 3, qkv);

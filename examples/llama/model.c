@@ -82,7 +82,7 @@ nf_kv_cache_opts llama_cache_opts(const llama *model, int64_t sequences, int64_t
 }
 
 static nf_tensor *norm_and_project(nf_ctx *c, const llama *model, nf_tensor *x, nf_tensor *norm, nf_tensor *weight,
-                                   nf_fused_activation activation) {
+                                   nf_activation activation) {
     const nf_fused_linear_opts opts = {.size = sizeof opts,
                                        .norm = NF_FUSED_RMS_NORM,
                                        .norm_weight = norm,
@@ -122,7 +122,7 @@ static nf_tensor *add_attention(nf_ctx *c, const llama *model, int layer, const 
 }
 
 static nf_tensor *add_mlp(nf_ctx *c, const llama *model, const llama_block *block, nf_tensor *stream) {
-    nf_tensor *hidden = norm_and_project(c, model, stream, block->mlp_norm, block->gate_up, NF_FUSED_SWIGLU);
+    nf_tensor *hidden = norm_and_project(c, model, stream, block->mlp_norm, block->gate_up, NF_ACTIVATION_SWIGLU);
     return project_and_add(c, hidden, block->down, stream);
 }
 

@@ -83,25 +83,22 @@ typedef struct nf_paged_attention_opts {
 NF_API nf_tensor *nf_paged_attention(nf_ctx *c, nf_kv_cache *cache, int64_t layer, nf_tensor *q, nf_tensor *k,
                                      nf_tensor *v, const nf_paged_attention_opts *opts);
 
-/* For nf_fused_linear. In both, 0 means none. */
+/* For nf_fused_linear, where 0 means none. */
 typedef int32_t nf_fused_norm;
 enum { NF_FUSED_LAYER_NORM = 1, NF_FUSED_RMS_NORM };
-
-/* With NF_FUSED_SWIGLU the weight is [2 * out, in]: the rows of the gate, then those of `up`. */
-typedef int32_t nf_fused_activation;
-enum { NF_FUSED_GELU_ERF = 1, NF_FUSED_GELU_TANH, NF_FUSED_SWIGLU };
 
 typedef struct nf_fused_linear_opts {
     uint32_t size, flags; /* size is sizeof(nf_fused_linear_opts); flags must be 0 */
     nf_fused_norm norm;
-    nf_fused_activation activation;
+    nf_activation activation;           /* a GELU or SwiGLU; 0 means none */
     nf_tensor *norm_weight, *norm_bias; /* [in]; an RMSNorm has no bias */
     double eps;                         /* the norm's */
     nf_tensor *residual;                /* of the result's shape */
 } nf_fused_linear_opts;
 
 /* residual + activation(nf_linear(norm(x), weight, bias)), without the parts that opts (nullable) leaves 0. A few rows
- * take one kernel that runs at the speed of memory. More rows, gradients and autocast take the separate ops. */
+ * take one kernel that runs at the speed of memory. More rows, gradients and autocast take the separate ops. For
+ * SwiGLU the weight is [2 * out, in]: the rows of the gate, then those of `up`. */
 NF_API nf_tensor *nf_fused_linear(nf_ctx *c, nf_tensor *x, nf_tensor *weight, nf_tensor *bias,
                                   const nf_fused_linear_opts *opts);
 

@@ -80,14 +80,10 @@ NF_API nf_module *nf_multihead_new(nf_ctx *c, int64_t width, int64_t heads, cons
 NF_API nf_tensor *nf_multihead_forward(nf_ctx *c, const nf_module *attention, nf_tensor *query, nf_tensor *key,
                                        nf_tensor *value, const nf_attention_opts *opts);
 
-/* Of a transformer's MLP. */
-typedef int32_t nf_activation;
-enum { NF_ACTIVATION_RELU = 0, NF_ACTIVATION_GELU_ERF, NF_ACTIVATION_GELU_TANH };
-
 typedef struct nf_transformer_opts {
-    uint32_t size, flags; /* sizeof(nf_transformer_opts); NF_NO_BIAS, NF_BATCH_FIRST, NF_CAUSAL, NF_NORM_FIRST */
-    nf_activation activation;
-    uint32_t reserved; /* 0 */
+    uint32_t size, flags;     /* sizeof(nf_transformer_opts); NF_NO_BIAS, NF_BATCH_FIRST, NF_CAUSAL, NF_NORM_FIRST */
+    nf_activation activation; /* of the MLP: ReLU or a GELU; 0 means ReLU */
+    uint32_t reserved;        /* 0 */
     double dropout;
     double eps; /* of the norms; 0 means 1e-5 */
 } nf_transformer_opts;

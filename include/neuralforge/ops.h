@@ -148,6 +148,10 @@ NF_API nf_tensor *nf_gelu(nf_ctx *c, nf_tensor *x, nf_gelu_form form);
 NF_API nf_tensor *nf_swiglu(nf_ctx *c, nf_tensor *gate, nf_tensor *up);
 NF_API nf_tensor *nf_geglu(nf_ctx *c, nf_tensor *gate, nf_tensor *up, nf_gelu_form form);
 
+/* For option structs, each of which says which it takes and what 0 means. An nf_gelu_form is not one of these. */
+typedef int32_t nf_activation;
+enum { NF_ACTIVATION_GELU_ERF = 1, NF_ACTIVATION_GELU_TANH, NF_ACTIVATION_SWIGLU, NF_ACTIVATION_RELU };
+
 /* ---- Rotary position embedding ---- */
 
 /* Pair i is elements 2i and 2i + 1, as in GPT-J. Without it, they are i and i + rotary_dim / 2, as in Llama. */

@@ -101,7 +101,7 @@ typedef union {
     } recurrence;
     struct {
         double eps;
-        int32_t norm, activation; /* an nf_fused_norm and an nf_fused_activation */
+        int32_t norm, activation; /* an nf_fused_norm and an nf_activation */
         bool settled;
     } matvec;
     struct {

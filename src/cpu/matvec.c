@@ -18,8 +18,8 @@ static nf_status normalise(const nfi_call *call, nfi_scratch *scratch, nfi_view 
 }
 
 static nf_status activate(int32_t activation, const nfi_view *product, const nfi_view *out) {
-    if (activation != NF_FUSED_SWIGLU) {
-        const nfi_op op = activation == NF_FUSED_GELU_TANH ? NFI_OP_GELU_TANH : NFI_OP_GELU_ERF;
+    if (activation != NF_ACTIVATION_SWIGLU) {
+        const nfi_op op = activation == NF_ACTIVATION_GELU_TANH ? NFI_OP_GELU_TANH : NFI_OP_GELU_ERF;
         return nfi_cpu_pointwise(&(nfi_call){.op = op, .in = {product}, .out = {out}});
     }
     nfi_view gate = *product, up = *product;

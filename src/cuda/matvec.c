@@ -6,8 +6,9 @@
 #include "matvec_params.h"
 
 _Static_assert((int)NFI_MATVEC_LAYER_NORM == NF_FUSED_LAYER_NORM && (int)NFI_MATVEC_RMS_NORM == NF_FUSED_RMS_NORM &&
-                   (int)NFI_MATVEC_GELU_ERF == NF_FUSED_GELU_ERF && (int)NFI_MATVEC_GELU_TANH == NF_FUSED_GELU_TANH &&
-                   (int)NFI_MATVEC_SWIGLU == NF_FUSED_SWIGLU,
+                   (int)NFI_MATVEC_GELU_ERF == NF_ACTIVATION_GELU_ERF &&
+                   (int)NFI_MATVEC_GELU_TANH == NF_ACTIVATION_GELU_TANH &&
+                   (int)NFI_MATVEC_SWIGLU == NF_ACTIVATION_SWIGLU,
                "the kernel takes the public numbers");
 
 enum { BLOCK_THREADS = 128, VECTORS_IN_FLIGHT = 8 /* for each thread */ };
@@ -86,7 +87,8 @@ static nfi_call as_matvec(const nfi_call *call, nfi_view *weight) {
     if (call->op == NFI_OP_MATMUL)
         nfi_view_transpose(weight, 0, 1);
     else
-        matvec.attrs.matvec.activation = call->attrs.gelu_form == NF_GELU_TANH ? NF_FUSED_GELU_TANH : NF_FUSED_GELU_ERF;
+        matvec.attrs.matvec.activation =
+            call->attrs.gelu_form == NF_GELU_TANH ? NF_ACTIVATION_GELU_TANH : NF_ACTIVATION_GELU_ERF;
     return matvec;
 }
 

@@ -15,9 +15,10 @@ static bool check_options(nf_ctx *c, const nf_fused_linear_opts *o) {
     return nfi_check_flags(c, op, o->flags, 0) &&
            nfi_require(c, o->norm >= 0 && o->norm <= NF_FUSED_RMS_NORM, NF_ERR_ARGUMENT,
                        "%s: the norm is %d; use 0, NF_FUSED_LAYER_NORM or NF_FUSED_RMS_NORM", op, o->norm) &&
-           nfi_require(c, o->activation >= 0 && o->activation <= NF_FUSED_SWIGLU, NF_ERR_ARGUMENT,
-                       "%s: the activation is %d; use 0, NF_FUSED_GELU_ERF, NF_FUSED_GELU_TANH or NF_FUSED_SWIGLU", op,
-                       o->activation) &&
+           nfi_require(c, o->activation >= 0 && o->activation <= NF_ACTIVATION_SWIGLU, NF_ERR_ARGUMENT,
+                       "%s: the activation is %d; use 0, NF_ACTIVATION_GELU_ERF, NF_ACTIVATION_GELU_TANH or "
+                       "NF_ACTIVATION_SWIGLU",
+                       op, o->activation) &&
            nfi_require(c, o->norm || !o->norm_weight, NF_ERR_ARGUMENT,
                        "%s: there is a norm_weight but no norm; set norm", op) &&
            nfi_require(c, o->norm == NF_FUSED_LAYER_NORM || !o->norm_bias, NF_ERR_ARGUMENT,
@@ -49,11 +50,11 @@ static nf_tensor *separately(nf_ctx *c, nf_tensor *x, nf_tensor *weight, nf_tens
         x = nf_layer_norm(c, x, o->norm_weight, o->norm_bias, o->eps);
     if (o->norm == NF_FUSED_RMS_NORM)
         x = nf_rms_norm(c, x, o->norm_weight, o->eps);
-    if (o->activation == NF_FUSED_GELU_ERF || o->activation == NF_FUSED_GELU_TANH)
-        x = nf_linear_gelu(c, x, weight, bias, o->activation == NF_FUSED_GELU_TANH ? NF_GELU_TANH : NF_GELU_ERF);
+    if (o->activation == NF_ACTIVATION_GELU_ERF || o->activation == NF_ACTIVATION_GELU_TANH)
+        x = nf_linear_gelu(c, x, weight, bias, o->activation == NF_ACTIVATION_GELU_TANH ? NF_GELU_TANH : NF_GELU_ERF);
     else
         x = nf_linear(c, x, weight, bias);
-    if (o->activation == NF_FUSED_SWIGLU) {
+    if (o->activation == NF_ACTIVATION_SWIGLU) {
         nf_tensor *halves[2] = {0};
         nf_split(c, x, -1, NULL, 2, halves);
         x = nf_swiglu(c, halves[0], halves[1]);
@@ -94,7 +95,7 @@ nf_tensor *nf_fused_linear(nf_ctx *c, nf_tensor *x, nf_tensor *weight, nf_tensor
         if (t && i != NFI_MATVEC_X && i != NFI_MATVEC_RESIDUAL)
             request.attrs.matvec.settled &= nfi_is_settled(c, t->storage);
     }
-    if (!check_shapes(c, views, o.activation == NF_FUSED_SWIGLU, &result))
+    if (!check_shapes(c, views, o.activation == NF_ACTIVATION_SWIGLU, &result))
         return NULL;
     const nf_scope scope = nf_scope_begin(c);
     if (c->autocast || nfi_should_record(c, request.in, NFI_MATVEC_INPUTS) || !nfi_matvec_fits(views))

@@ -20,11 +20,16 @@ static bool read_options(nf_ctx *c, const char *op, const nf_transformer_opts *o
         return false;
     o->size = sizeof *o;
     o->eps = o->eps == 0 ? DEFAULT_EPS : o->eps;
+    o->activation = o->activation == 0 ? NF_ACTIVATION_RELU : o->activation;
     return nfi_check_flags(c, op, o->flags, NF_NO_BIAS | NF_BATCH_FIRST | NF_CAUSAL | NF_NORM_FIRST | more_flags) &&
            nfi_check_flags(c, op, o->reserved, 0) &&
-           nfi_require(c, o->activation >= NF_ACTIVATION_RELU && o->activation <= NF_ACTIVATION_GELU_TANH,
-                       NF_ERR_ARGUMENT, "%s: the activation is %d; use one of the NF_ACTIVATION values", op,
-                       o->activation);
+           nfi_require(
+               c,
+               o->activation == NF_ACTIVATION_RELU || o->activation == NF_ACTIVATION_GELU_ERF ||
+                   o->activation == NF_ACTIVATION_GELU_TANH,
+               NF_ERR_ARGUMENT,
+               "%s: the activation is %d; use NF_ACTIVATION_RELU, NF_ACTIVATION_GELU_ERF or NF_ACTIVATION_GELU_TANH",
+               op, o->activation);
 }
 
 nf_module *nf_transformer_block_new(nf_ctx *c, int64_t width, int64_t heads, int64_t hidden,
