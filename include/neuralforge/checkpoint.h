@@ -23,7 +23,7 @@ enum {
  * parameter needs one of its names, and if there are several they must hold the same bytes. */
 NF_API nf_status nf_module_load(nf_ctx *c, nf_module *module, nf_archive *archive, const char *prefix, uint32_t flags);
 
-/* What a checkpoint holds, along with the context's random generator. */
+/* What a checkpoint holds, along with the context's random generator. An array may be NULL if its count is 0. */
 typedef struct nf_training_state {
     uint32_t size, flags;            /* size is sizeof(nf_training_state); flags is 0 */
     nf_module *module;               /* must hold every parameter of the optimizers */

@@ -54,7 +54,7 @@ enum { NF_IDLE_ROW = -1 };
 NF_API nf_status nf_kv_cache_advance(nf_ctx *c, nf_kv_cache *cache, const int32_t *sequences, int64_t rows);
 
 /* Takes now the pages that the sequence needs to reach this length, so that it cannot meet a full pool on the way.
- * Fails as nf_kv_cache_advance does. */
+ * Fails as nf_kv_cache_advance does. Not during a capture. */
 NF_API nf_status nf_kv_cache_reserve(nf_ctx *c, nf_kv_cache *cache, int32_t sequence, int64_t length);
 
 /* Keeps at most the first `length` tokens, and gives back the pages that they do not need. 0 ends the sequence, whose
@@ -72,14 +72,14 @@ NF_API nf_tensor *nf_kv_cache_positions(nf_ctx *c, nf_kv_cache *cache, int64_t r
 typedef struct nf_paged_attention_opts {
     uint32_t size, flags;     /* size is sizeof(nf_paged_attention_opts); flags must be 0 */
     double scale;             /* 0 means 1/sqrt(head_size) */
-    const nf_rope_opts *rope; /* turns q and k by their positions first */
+    const nf_rope_opts *rope; /* nullable; turns q and k by their positions first */
 } nf_paged_attention_opts;
 
 /* Stores the step's keys and values in one layer of the cache, and gives each row's attention to its sequence up to and
  * including itself; an idle row gives zeros. q and the result are [rows, heads * head_size], and k and v are
- * [rows, kv_heads * head_size], all in the cache's dtype; they may be the nf_split parts of one projection. It has no
- * gradient. A graph that holds it serves any step of at most its rows that names no sequence twice, and reports
- * NF_ERR_INDEX for another. opts is nullable. */
+ * [rows, kv_heads * head_size], all in the cache's dtype; they may be the nf_split parts of one projection. Rows past
+ * the step's are idle. While grad mode is on, tensors that need gradients are refused. A graph that holds it serves any
+ * step of at most its rows that names no sequence twice, and reports NF_ERR_INDEX for another. opts is nullable. */
 NF_API nf_tensor *nf_paged_attention(nf_ctx *c, nf_kv_cache *cache, int64_t layer, nf_tensor *q, nf_tensor *k,
                                      nf_tensor *v, const nf_paged_attention_opts *opts);
 
@@ -92,7 +92,7 @@ typedef struct nf_fused_linear_opts {
     nf_fused_norm norm;
     nf_activation activation;           /* a GELU or SwiGLU; 0 means none */
     nf_tensor *norm_weight, *norm_bias; /* [in]; an RMSNorm has no bias */
-    double eps;                         /* the norm's */
+    double eps;                         /* the norm's, which has no default: 0 adds nothing */
     nf_tensor *residual;                /* of the result's shape */
 } nf_fused_linear_opts;
 

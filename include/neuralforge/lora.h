@@ -29,10 +29,12 @@ NF_API nf_status nf_lora_attach(nf_ctx *c, nf_module *module, const char *target
 NF_API nf_status nf_lora_merge(nf_ctx *c, nf_module *module);
 
 /* Writes the tree's adapters as PEFT does: adapter_model.safetensors and adapter_config.json, each atomically, in a
- * folder that is made if need be. In PEFT's model, a layer is called prefix (nullable) followed by its path here. */
+ * folder that is made if need be, but whose parent must exist. In PEFT's model, a layer is called prefix (nullable),
+ * such as "model." with its dot, followed by its path here. */
 NF_API nf_status nf_lora_save(nf_ctx *c, const nf_module *module, const char *folder, const char *prefix);
 
-/* nf_lora_attach with the layers, settings and values of a PEFT folder. A load that is refused changes nothing. */
+/* nf_lora_attach with the layers, settings and values of a PEFT folder. prefix is as for nf_lora_save. A load that is
+ * refused changes nothing. */
 NF_API nf_status nf_lora_load(nf_ctx *c, nf_module *module, const char *folder, const char *prefix);
 
 /* ---- Serving ---- */
@@ -54,7 +56,8 @@ NF_API nf_lora_store *nf_lora_store_new(nf_ctx *c, nf_page_pool *pool, nf_dtype 
 /* Gives its pages back to the pool. A graph that uses the store may not be launched afterwards. Takes NULL. */
 NF_API void nf_lora_store_free(nf_lora_store *store);
 
-/* Each of these three adds an adapter to the host's memory, and returns its number, or -1 on failure. */
+/* Each of these three adds an adapter to the host's memory, and returns its number, or -1 on failure. That is
+ * NF_LORA_NONE too, so once the error is cleared it would serve the base model. */
 
 /* From a PEFT folder, all of whose layers must be targets. */
 NF_API int nf_lora_store_load(nf_ctx *c, nf_lora_store *store, const char *folder);
@@ -75,20 +78,21 @@ enum { NF_LORA_NONE = -1 };
 
 /* Keeps an adapter in the pool, for the work that c queues from now until a matching nf_lora_release. If it is not
  * there, it takes the pages of the idle adapters that were used longest ago; if that would not do, the error is
- * NF_ERR_MEMORY and nothing changes. The caller does not wait for the copy. */
+ * NF_ERR_MEMORY and nothing changes. The caller does not wait for the copy. Not during a capture. */
 NF_API nf_status nf_lora_acquire(nf_ctx *c, nf_lora_store *store, int adapter);
 
 /* An adapter that nothing holds is idle: it stays in the pool until its pages are wanted. Works on a failed context. */
 NF_API nf_status nf_lora_release(nf_ctx *c, nf_lora_store *store, int adapter);
 
 /* Starts to copy an adapter that will be acquired soon, beside the work that c queues next. It stays idle. Does nothing
- * if the pool has no room. */
+ * if the pool has no room. Not during a capture. */
 NF_API nf_status nf_lora_prefetch(nf_ctx *c, nf_lora_store *store, int adapter);
 
 /* Returns y plus what each row's own adapter adds to it. x is [..., in], and `adapters` is NF_I32 or NF_I64 and
  * broadcasts to its rows: each is an acquired adapter or NF_LORA_NONE. y is [..., out], the base model's result for the
  * `count` (1 to 4) targets from `first` on, side by side, as a packed QKV projection gives them. x and y have the
- * store's dtype. A captured graph serves whatever `adapters` holds at each launch. It computes no gradients. */
+ * store's dtype. A captured graph serves whatever `adapters` holds at each launch. While grad mode is on, tensors that
+ * need gradients are refused. */
 NF_API nf_tensor *nf_lora_apply(nf_ctx *c, nf_lora_store *store, int first, int count, nf_tensor *x, nf_tensor *y,
                                 nf_tensor *adapters);
 

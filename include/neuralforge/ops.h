@@ -201,7 +201,7 @@ NF_API nf_tensor *nf_einsum(nf_ctx *c, const char *equation, nf_tensor *const *o
 /* x is [..., in], weight is [out, in], and bias (nullable) is [out]. */
 NF_API nf_tensor *nf_linear(nf_ctx *c, nf_tensor *x, nf_tensor *weight, nf_tensor *bias);
 
-/* nf_gelu of nf_linear, in one kernel. */
+/* nf_gelu of nf_linear, in one kernel. bias is nullable. */
 NF_API nf_tensor *nf_linear_gelu(nf_ctx *c, nf_tensor *x, nf_tensor *weight, nf_tensor *bias, nf_gelu_form form);
 
 /* Rows of table, which is [rows, width]. indices is NF_I32 or NF_I64, of any shape. */
@@ -256,11 +256,12 @@ typedef struct nf_cross_entropy_opts {
 } nf_cross_entropy_opts;
 
 /* logits is [..., classes], and targets is NF_I32 or NF_I64 [...]. The result is NF_F32 (NF_F64 for f64 logits). With
- * no options it is the mean over the targets that are not NF_IGNORE_INDEX, or 0 if all are. */
+ * no options it is the mean over the targets that are not NF_IGNORE_INDEX, or 0 if all are. opts is nullable. */
 NF_API nf_tensor *nf_cross_entropy(nf_ctx *c, nf_tensor *logits, nf_tensor *targets, const nf_cross_entropy_opts *opts);
 
 /* nf_cross_entropy of nf_linear, for a language model's last layer. It takes a few thousand rows at a time, so the
- * logits are never stored whole. With grad mode on, a mean or a sum does the work of its backward pass at once. */
+ * logits are never stored whole. With grad mode on, a mean or a sum does the work of its backward pass at once. bias
+ * and opts are nullable. */
 NF_API nf_tensor *nf_linear_cross_entropy(nf_ctx *c, nf_tensor *x, nf_tensor *weight, nf_tensor *bias,
                                           nf_tensor *targets, const nf_cross_entropy_opts *opts);
 
