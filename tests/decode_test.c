@@ -2,6 +2,8 @@
 #include "decode/page_pool.h"
 #include "support/testing.h"
 
+#include <math.h>
+
 enum { HEAD = 16, PAGE_TOKENS = 2, PAGES = 4 };
 
 static const nf_kv_cache_opts SHAPE = {sizeof SHAPE, NF_F32, 1, 1, HEAD, 3, 7};
@@ -200,6 +202,13 @@ static void a_fused_norm_takes_an_equal_row_to_zeros(void **state) {
     }
 }
 
+static void a_fused_norm_has_a_default_eps(void **state) {
+    nf_ctx *c = *state;
+    const nf_fused_linear_opts opts = {.size = sizeof opts, .norm = NF_FUSED_RMS_NORM};
+    nf_tensor *x = nf_full(c, NF_F32, NF_DIMS(1, 8), 1e-3), *weight = nf_ones(c, NF_F32, NF_DIMS(1, 8));
+    assert_near(c, nf_fused_linear(c, x, weight, NULL, &opts), 1e-5, 8e-3 / sqrt(1e-6 + 1e-5));
+}
+
 /* A kernel that fetches its weight early must not do so while an earlier one is still writing it. */
 static void a_weight_may_be_written_in_the_same_graph(void **state) {
     nf_ctx *c = *state;
@@ -225,6 +234,7 @@ int main(int argc, char **argv) {
         DEVICE_TEST(bad_pools_and_steps_are_refused),
         DEVICE_TEST(bad_fused_layers_are_refused),
         DEVICE_TEST(a_fused_norm_takes_an_equal_row_to_zeros),
+        DEVICE_TEST(a_fused_norm_has_a_default_eps),
         DEVICE_TEST(a_weight_may_be_written_in_the_same_graph),
     };
     return RUN_ON_DEVICE(argc, argv, tests);

@@ -92,7 +92,7 @@ typedef struct nf_fused_linear_opts {
     nf_fused_norm norm;
     nf_activation activation;           /* a GELU or SwiGLU; 0 means none */
     nf_tensor *norm_weight, *norm_bias; /* [in]; an RMSNorm has no bias */
-    double eps;                         /* the norm's, which has no default: 0 adds nothing */
+    double eps;                         /* the norm's; 0 means 1e-5 */
     nf_tensor *residual;                /* of the result's shape */
 } nf_fused_linear_opts;
 

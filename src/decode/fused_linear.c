@@ -80,6 +80,7 @@ nf_tensor *nf_fused_linear(nf_ctx *c, nf_tensor *x, nf_tensor *weight, nf_tensor
     nf_fused_linear_opts o;
     if (!nfi_healthy(c) || !nfi_read_options(c, op, opts, &o, sizeof o) || !check_options(c, &o))
         return NULL;
+    o.eps = nfi_eps_or_default(o.eps);
     nfi_view result;
     nfi_request request = {.op = NFI_OP_MATVEC,
                            .in = {x, weight, bias, o.norm_weight, o.norm_bias, o.residual},

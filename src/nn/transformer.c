@@ -5,8 +5,6 @@ enum { SELF_ATTN, LINEAR1, LINEAR2, NORM1, NORM2 }; /* of a block */
 enum { LAYERS, FINAL_NORM };                        /* of a stack */
 enum { MAX_LAYERS = 1 << 14 };
 
-static const double DEFAULT_EPS = 1e-5;
-
 static nf_tensor *unmasked(nf_ctx *c, const nf_module *m, nf_tensor *x) {
     return nf_transformer_forward(c, m, x, NULL);
 }
@@ -19,7 +17,7 @@ static bool read_options(nf_ctx *c, const char *op, const nf_transformer_opts *o
     if (!nfi_healthy(c) || !nfi_read_options(c, op, opts, o, sizeof *o))
         return false;
     o->size = sizeof *o;
-    o->eps = o->eps == 0 ? DEFAULT_EPS : o->eps;
+    o->eps = nfi_eps_or_default(o->eps);
     o->activation = o->activation == 0 ? NF_ACTIVATION_RELU : o->activation;
     return nfi_check_flags(c, op, o->flags, NF_NO_BIAS | NF_BATCH_FIRST | NF_CAUSAL | NF_NORM_FIRST | more_flags) &&
            nfi_check_flags(c, op, o->reserved, 0) &&

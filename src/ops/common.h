@@ -18,6 +18,11 @@ nf_tensor *nfi_div_by_count(nf_ctx *c, nf_tensor *a, nf_tensor *count);
 /* nf_layer_norm, whose result under autocast is already the half that a matrix product would make of it. */
 nf_tensor *nfi_layer_norm_for_product(nf_ctx *c, nf_tensor *x, nf_tensor *weight, nf_tensor *bias, double eps);
 
+/* A norm's eps, as an option struct gives it. */
+static inline double nfi_eps_or_default(double eps) {
+    return eps == 0 ? 1e-5 : eps;
+}
+
 bool nfi_check_gelu_form(nf_ctx *c, const char *op, nf_gelu_form form);
 
 /* Gives an op's own row-major result its final shape. Unlike nf_reshape, it leaves the result writable. */
