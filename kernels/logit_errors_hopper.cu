@@ -9,6 +9,11 @@
 
 using Params = nfi_hopper_logit_errors;
 
+// Subtracts first: for a huge logit, the rounding of a shift in units of log 2 would alone overflow the power.
+DEVICE f32 power_of(f32 logit, f32 shift) {
+    return fast_exp2((logit - shift) * (f32)LOG2_E);
+}
+
 struct Powers {
     using Shared = Outboxes;
     const Params &p;
@@ -78,8 +83,7 @@ struct Powers {
                 const MatrixPlace at = {corner.row + 64 * part, corner.column + SLAB * slab};
                 outbox.store(serial++, p.product.y, at, [&](int i) {
                     const f32 *logits = sums[part] + SLAB_SUMS * slab + 2 * i, shift = shifts[part][i % 2];
-                    const f32 first = fast_exp2(fmaf(logits[0], (f32)LOG2_E, -shift));
-                    const f32 second = fast_exp2(fmaf(logits[1], (f32)LOG2_E, -shift));
+                    const f32 first = power_of(logits[0], shift), second = power_of(logits[1], shift);
                     powers[i % 2] += first + second;
                     return pack2<Element>(first, second);
                 });

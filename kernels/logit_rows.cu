@@ -34,7 +34,7 @@ extern "C" __global__ void __launch_bounds__(NFI_LOGIT_THREADS) logit_rows_begin
         return;
     if (!counted && target != p.ignored)
         raise_fault(p.fault, p.fault_kind, target, p.classes);
-    p.rows[row] = {counted ? logit * (f32)LOG2_E : infinity<f32>(), counted ? (int)target : -1};
+    p.rows[row] = {counted ? logit : infinity<f32>(), counted ? (int)target : -1};
     p.target_logits[row] = logit;
     p.counted[row] = counted;
 }
@@ -69,13 +69,11 @@ extern "C" __global__ void __launch_bounds__(NFI_LOGIT_THREADS) logit_rows_end(c
     if (own.target < 0) {
         p.losses[row] = p.factors[row] = 0;
     } else if (others[0].powers > MOST_POWERS && !p.again) {
-        own.shift = others[0].largest * (f32)LOG2_E;
+        own.shift = others[0].largest;
         *p.overflowed = 1;
     } else {
-        const f32 exponent = fmaf(p.target_logits[row], (f32)LOG2_E, -own.shift);
-        const f32 total = others[0].powers + exp2f(exponent);
-        p.losses[row] =
-            exponent > -1 ? log1pf(others[0].powers * exp2f(-exponent)) : logf(total) - exponent / (f32)LOG2_E;
+        const f32 exponent = p.target_logits[row] - own.shift, total = others[0].powers + expf(exponent);
+        p.losses[row] = exponent == 0 ? log1pf(others[0].powers) : logf(total) - exponent;
         p.factors[row] = 1 / total;
         store_value<bf16>(p.errors, row * p.product.columns + own.target, -others[0].powers);
     }

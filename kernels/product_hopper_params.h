@@ -27,14 +27,13 @@ typedef struct {
     float *partials; /* nullable; [a row for each warp of each tile down, columns]: shares of the column sums */
 } nfi_hopper_gelu_backward;
 
-/* Logits are in units of log 2 here. */
 typedef struct __attribute__((aligned(8))) {
     float shift; /* taken from every logit before it is raised; infinite for a row that does not count */
     int target;  /* or -1 */
 } nfi_logit_row;
 
 typedef struct __attribute__((aligned(8))) {
-    float powers, largest; /* of some of a row's logits, never the target's; the largest is in natural units */
+    float powers, largest; /* of some of a row's logits, never the target's */
 } nfi_logit_share;
 
 enum { NFI_LOGIT_THREADS = 1024, NFI_LOGIT_ROWS = 32 }; /* of a block of the two kernels around the product */

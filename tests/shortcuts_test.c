@@ -82,6 +82,20 @@ static void the_fused_loss_takes_extreme_logits(void **state) {
     assert_array(c, nf_grad(c, x), (const double *)errors, 32, 1e-6);
 }
 
+/* As a diverged model's: f32 holds these exactly, but not their products with log2(e). */
+static void the_fused_loss_takes_logits_of_billions(void **state) {
+    nf_ctx *c = *state;
+    nf_tensor *classes = counting(c, NF_I32, NF_DIMS(8));
+    nf_tensor *weight = nf_cast(c, nf_eq(c, classes, nf_unsqueeze(c, classes, 1)), NF_BF16);
+    const nf_cross_entropy_opts opts = {.size = sizeof opts, .reduction = NF_REDUCE_NONE};
+    for (int multiple = 3; multiple < 12; multiple += 2) {
+        const double huge = multiple * 0x1p32, logits[2][8] = {{0, huge}, {0, huge}};
+        nf_tensor *x = tensor_of(c, NF_BF16, NF_DIMS(2, 8), (const double *)logits, 16);
+        assert_values(c, nf_linear_cross_entropy(c, x, weight, NULL, vector_of(c, NF_I32, VALUES(0, 1)), &opts), huge,
+                      0);
+    }
+}
+
 static void the_fused_loss_keeps_no_logits(void **state) {
     enum { ROWS = 2048, CLASSES = 512, LOGIT_BYTES = 4 * ROWS * CLASSES };
     nf_ctx *c = *state;
@@ -164,10 +178,15 @@ static void a_packed_gradient_is_not_copied(void **state) {
 
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
-        DEVICE_TEST(an_activation_may_feed_several_ops),        DEVICE_TEST(the_fused_loss_is_that_of_its_parts),
-        DEVICE_TEST(the_fused_loss_takes_extreme_logits),       DEVICE_TEST(the_fused_loss_keeps_no_logits),
-        DEVICE_TEST(the_fused_loss_checks_its_arguments),       DEVICE_TEST(a_weight_gradient_is_not_rounded_to_a_half),
-        DEVICE_TEST(gradients_of_slices_that_lie_side_by_side), DEVICE_TEST(a_packed_gradient_is_not_copied),
+        DEVICE_TEST(an_activation_may_feed_several_ops),
+        DEVICE_TEST(the_fused_loss_is_that_of_its_parts),
+        DEVICE_TEST(the_fused_loss_takes_extreme_logits),
+        DEVICE_TEST(the_fused_loss_takes_logits_of_billions),
+        DEVICE_TEST(the_fused_loss_keeps_no_logits),
+        DEVICE_TEST(the_fused_loss_checks_its_arguments),
+        DEVICE_TEST(a_weight_gradient_is_not_rounded_to_a_half),
+        DEVICE_TEST(gradients_of_slices_that_lie_side_by_side),
+        DEVICE_TEST(a_packed_gradient_is_not_copied),
     };
     return RUN_ON_DEVICE(argc, argv, tests);
 }
