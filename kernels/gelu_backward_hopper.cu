@@ -86,7 +86,7 @@ struct GeluSlope {
                 totals[i] += sums[part][upper] + sums[part][upper + 2];
         }
         sum_over_rows(totals);
-        const i64 group = corner.row / TILE_ROWS * GROUP_WARPS + corner.row / 16 % GROUP_WARPS;
+        const i64 group = corner.row / GROUP_ROWS * GROUP_WARPS + corner.row / 16 % GROUP_WARPS;
         const int column = corner.column + SLAB * slab + 2 * (threadIdx.x % WARP);
         if (column < p.product.columns)
             *reinterpret_cast<float2 *>(p.partials + group * p.product.columns + column) = {totals[0], totals[1]};

@@ -1,11 +1,13 @@
 // A matrix product on Hopper, x weight^T, whose sums go through an epilogue on their way out.
 //
 // Blocks are persistent, and one producer warp feeds a ring of operands by TMA. The two consumer warpgroups take whole
-// tiles in turn, so one's epilogue runs while the other has the tensor cores. The blocks of a cluster take tiles one
-// above the other, and each loads a share of the weights for all of them.
+// tiles in turn, so one's epilogue runs while the other has the tensor cores. Or they are a team that splits a larger
+// tile's rows, which hides no epilogue but loads less for each product. The blocks of a cluster take tiles one above
+// the other, and each loads a share of the weights for all of them.
 //
 // ELEMENT                  f16 or bf16
-// TILE_ROWS, TILE_COLUMNS  multiples of 64
+// TILE_ROWS, TILE_COLUMNS  multiples of 64 TEAM, and of 64
+// TEAM                     the warpgroups that share a tile: 1 or 2
 // STAGES, CLUSTER          the sizes of the ring and of a cluster
 // BY_COLUMNS               1 if the weight is [k, columns] rather than [columns, k]
 //
@@ -20,7 +22,8 @@ using Element = ELEMENT;
 using Product = nfi_hopper_product;
 
 constexpr int CONSUMERS = 2, CONSUMER_WARPS = CONSUMERS * GROUP_WARPS, PRODUCT_THREADS = (CONSUMERS + 1) * WARPGROUP;
-constexpr int PARTS = TILE_ROWS / 64, PART_SUMS = TILE_COLUMNS / 2;
+constexpr int TEAMS = CONSUMERS / TEAM, GROUP_ROWS = TILE_ROWS / TEAM;
+constexpr int PARTS = GROUP_ROWS / 64, PART_SUMS = TILE_COLUMNS / 2;
 constexpr int SLABS = TILE_COLUMNS / SLAB, SLAB_SUMS = SLAB / 2;
 using TileSums = f32[PARTS][PART_SUMS];
 
@@ -71,37 +74,38 @@ template <class Weight> DEVICE auto weight_operand(const Weight &tile) {
         return by_rows(tile);
 }
 
-template <bool ADD> DEVICE void start_step(Feed &feed, Cursor<STAGES> at, TileSums &sums) {
+template <bool ADD> DEVICE void start_step(Feed &feed, Cursor<STAGES> at, int first_row, TileSums &sums) {
     feed.ring.await(at);
     begin_products();
 #pragma unroll
     for (int part = 0; part < PARTS; part++)
-        multiply<Element, SLAB, ADD>(sums[part], by_rows(feed.x[at.stage], 64 * part),
+        multiply<Element, SLAB, ADD>(sums[part], by_rows(feed.x[at.stage], first_row + 64 * part),
                                      weight_operand(feed.weight[at.stage]));
     commit_products();
 }
 
 template <class Epilogue> DEVICE void consume(const Product &p, Feed &feed, int warp, Epilogue epilogue) {
-    const Turns<CONSUMERS> turns(warp / GROUP_WARPS);
+    const int group = warp / GROUP_WARPS, first_row = group % TEAM * GROUP_ROWS;
+    const Turns<TEAMS> turns(TEAMS > 1 ? group : 0);
     Cursor<STAGES> at;
     int owner = 0;
     for (u32 tile = blockIdx.x / CLUSTER; tile < p.row_tiles * p.column_tiles;
-         tile += gridDim.x / CLUSTER, owner ^= 1) {
+         tile += gridDim.x / CLUSTER, owner ^= TEAMS - 1) {
         if (owner != turns.group) {
             at.skip(p.k_steps);
             continue;
         }
         MatrixPlace corner = place_of_tile(p, tile);
-        corner.row += 16 * (warp % GROUP_WARPS);
+        corner.row += first_row + 16 * (warp % GROUP_WARPS);
         TileSums sums;
         epilogue.prepare(corner);
 
         turns.take();
-        start_step<OVERWRITE>(feed, at, sums);
+        start_step<OVERWRITE>(feed, at, first_row, sums);
         for (int step = 1; step < p.k_steps; step++) {
             const u32 previous = at.stage;
             at.advance();
-            start_step<ACCUMULATE>(feed, at, sums);
+            start_step<ACCUMULATE>(feed, at, first_row, sums);
             await_products<1>();
             feed.ring.release_in_cluster<CLUSTER>(previous);
         }
@@ -141,7 +145,7 @@ template <class Epilogue, class Params> DEVICE void run_product(const Params &pa
     const Product &p = params.product;
     if (threadIdx.x == 0) {
         prefetch_maps(p.x, p.weight, p.y);
-        shared.feed.ring.init(GROUP_WARPS * CLUSTER);
+        shared.feed.ring.init(GROUP_WARPS * TEAM * CLUSTER);
         shared.epilogue.init();
         publish_barriers();
     }

@@ -23,6 +23,7 @@ static const mlp_case mlps[] = {
     {4200, 136, 2312, TANH | AUTOCAST | FILLS_GPU, BF16},
     {2100, 328, 4360, FILLS_GPU, F16},
     {1500, 72, 1544, NO_BIAS | FILLS_GPU, BF16},
+    {900, 520, 4040, TANH | FILLS_GPU, BF16}, /* on Hopper, two warpgroups share a tile */
 };
 
 static nf_tensor *mlp(case_call *call) {

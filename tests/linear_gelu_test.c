@@ -48,6 +48,9 @@ static const linear_gelu_case table[] = {
     {2100, 4360, 328, FILLS_GPU, F16, 0},
     {2700, 2296, 520, TANH | FILLS_GPU, BF16, 0},
     {1500, 1544, 72, FILLS_GPU, BF16 | F32, 0},
+    /* On Hopper, rows that straddle L2's lines give these the tile that two warpgroups share. */
+    {900, 4040, 520, FILLS_GPU, F16, 0},
+    {1990, 4040, 1000, TANH | FILLS_GPU, BF16, 0},
 };
 
 static nf_tensor *linear_gelu(case_call *call) {

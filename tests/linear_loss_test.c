@@ -31,6 +31,7 @@ static const loss_case table[] = {
     {"smoothed", 6, 20001, 8, NF_REDUCE_SUM, SMOOTHED, BF16 | F32, 2},
     {"mean", 2100, 4001, 136, NF_REDUCE_MEAN, AUTOCAST | FILLS_GPU, BF16, 2},
     {"large_losses", 1500, 5000, 200, NF_REDUCE_SUM, FILLS_GPU, BF16, 12},
+    {"shared_tile", 900, 4001, 520, NF_REDUCE_MEAN, FILLS_GPU, BF16, 2},
 };
 
 static nf_tensor *linear_loss(case_call *call) {

@@ -32,35 +32,47 @@ static const char *refusal(const nfi_call *call, const nfi_view *weight, const n
 }
 
 typedef struct {
-    int rows, columns, cluster;
+    int rows, columns, cluster, team;
 } tiling;
 
-/* From the one that moves least data for each product to the one that spreads a small problem furthest. */
-static const tiling tilings[] = {{128, 192, 2}, {128, 192, 1}, {128, 128, 2}, {128, 128, 1}, {64, 128, 1}, {64, 64, 1}};
+/* From the one that is fastest on a large problem to the one that spreads a small problem furthest. */
+static const tiling tilings[] = {{128, 192, 2, 1}, {128, 192, 1, 1}, {128, 256, 2, 2}, {128, 128, 2, 1},
+                                 {128, 128, 1, 1}, {64, 128, 1, 1},  {64, 128, 2, 1},  {64, 64, 1, 1}};
 
 static int64_t count_waves(const nfi_call *call, int64_t columns, tiling tile) {
     const int64_t down = nfi_round_up(nfi_ceil_div(call->in[0]->dims[0], tile.rows), tile.cluster);
     return nfi_ceil_div(down * nfi_ceil_div(columns, tile.columns), nfi_cuda_card_of(call)->multiprocessors);
 }
 
-/* A rough count of cycles. A step is bound by the tensor cores or by L2, and a tile's epilogue hides behind the next
- * tile's steps if there are enough of them. */
-static double estimate_cycles(const nfi_call *call, int64_t columns, tiling tile) {
-    const double sums_per_cycle = 32, bytes_per_cycle = 56, epilogue_cycles_per_sum = 0.2;
-    const int64_t rows = call->in[0]->dims[0];
-    const int64_t waves = count_waves(call, columns, tile);
-    const int64_t steps = nfi_ceil_div(call->in[0]->dims[1], NFI_SLAB_COLUMNS);
-    const int64_t step_bytes = (nfi_min(rows, tile.rows) + tile.columns / tile.cluster) * SLAB_ROW_BYTES;
-    const double sums = (double)tile.rows * tile.columns, epilogue = sums * epilogue_cycles_per_sum;
-    const double products = (double)steps * fmax(sums / sums_per_cycle, (double)step_bytes / bytes_per_cycle);
-    return (double)(waves - 1) * fmax(products, (products + epilogue) / 2) + products + epilogue;
+/* The cycles that L2 takes over one row of a slab. A row that straddles its lines takes a second request, and one that
+ * straddles its sectors a third. */
+static double cycles_to_load_row(const nfi_view *matrix) {
+    enum { LINE_BYTES = 128, SECTOR_BYTES = 32 };
+    const double aligned = 2.3;
+    const uintptr_t offsets = (uintptr_t)matrix->data | (uintptr_t)matrix->strides[0] * nf_dtype_size(matrix->dtype);
+    return aligned * (offsets % LINE_BYTES == 0 ? 1 : offsets % SECTOR_BYTES == 0 ? 1.3 : 1.8);
 }
 
-static tiling choose_tiling(const nfi_call *call, int64_t columns) {
+/* A rough count of cycles. A step is bound by the tensor cores or by L2. A tile's epilogue hides behind the next tile's
+ * steps if there are enough of them. A team's never does, but takes less for each sum. */
+static double estimate_cycles(const nfi_call *call, const nfi_view *weight, int64_t columns, tiling tile) {
+    const double sums_per_cycle = 32, shortest_cluster_step = 480, epilogue_cycles_per_sum = tile.team > 1 ? 0.13 : 0.2;
+    const nfi_view *x = call->in[0];
+    const double waves = (double)count_waves(call, columns, tile);
+    const int64_t steps = nfi_ceil_div(x->dims[1], NFI_SLAB_COLUMNS);
+    const double loads = (double)nfi_min(x->dims[0], tile.rows) * cycles_to_load_row(x) +
+                         (double)tile.columns / tile.cluster * cycles_to_load_row(weight);
+    const double sums = (double)tile.rows * tile.columns, epilogue = sums * epilogue_cycles_per_sum;
+    const double step = fmax(fmax(sums / sums_per_cycle, loads), tile.cluster > 1 ? shortest_cluster_step : 0);
+    const double products = (double)steps * step, alone = products + epilogue;
+    return (waves - 1) * (tile.team > 1 ? alone : fmax(products, alone / 2)) + alone;
+}
+
+static tiling choose_tiling(const nfi_call *call, const nfi_view *weight, int64_t columns) {
     tiling best = tilings[0];
     for (int i = 1; i < NFI_COUNT(tilings); i++)
-        if (estimate_cycles(call, columns, tilings[i]) <
-            0.96 * estimate_cycles(call, columns, best)) /* closer than that, order decides */
+        if (estimate_cycles(call, weight, columns, tilings[i]) <
+            0.96 * estimate_cycles(call, weight, columns, best)) /* closer than that, order decides */
             best = tilings[i];
     return best;
 }
@@ -91,7 +103,7 @@ typedef struct {
 static nf_status plan_product(const nfi_call *call, const nfi_view *weight, const nfi_view *y, product_plan *plan,
                               nfi_hopper_product *p) {
     const nfi_view *x = call->in[0];
-    const tiling tile = plan->tile = choose_tiling(call, y->dims[1]);
+    const tiling tile = plan->tile = choose_tiling(call, weight, y->dims[1]);
     *p = (nfi_hopper_product){
         .rows = (int)y->dims[0],
         .columns = (int)y->dims[1],
@@ -115,6 +127,7 @@ static nf_status plan_product(const nfi_call *call, const nfi_view *weight, cons
     nfi_cuda_define_type(&plan->kernel, "ELEMENT", x->dtype);
     nfi_cuda_define(&plan->kernel, "TILE_ROWS", tile.rows);
     nfi_cuda_define(&plan->kernel, "TILE_COLUMNS", tile.columns);
+    nfi_cuda_define(&plan->kernel, "TEAM", tile.team);
     nfi_cuda_define(&plan->kernel, "CLUSTER", tile.cluster);
     nfi_cuda_define(&plan->kernel, "STAGES", stages);
     nfi_cuda_define(&plan->kernel, "BY_COLUMNS", plan->by_columns);
@@ -200,7 +213,7 @@ nf_status nfi_cuda_gelu_backward_hopper(const nfi_call *call, nfi_scratch *scrat
     nfi_hopper_gelu_backward params = {0};
     NFI_TRY(plan_product(call, call->in[1], call->out[0], &plan, &params.product));
     NFI_TRY(map_rows(call, call->in[2], NFI_STORE_ROWS, &params.pre));
-    const int64_t groups = (int64_t)params.product.row_tiles * plan.tile.cluster * GROUP_WARPS;
+    const int64_t groups = (int64_t)params.product.row_tiles * plan.tile.cluster * plan.tile.team * GROUP_WARPS;
     if (dbias) {
         params.partials = nfi_scratch_alloc(scratch, sizeof(float) * groups * params.product.columns);
         NFI_TRY(call->error->status);
