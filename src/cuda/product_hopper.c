@@ -53,8 +53,9 @@ static double cycles_to_load_row(const nfi_view *matrix) {
     return aligned * (offsets % LINE_BYTES == 0 ? 1 : offsets % SECTOR_BYTES == 0 ? 1.3 : 1.8);
 }
 
-/* A rough count of cycles. A step is bound by the tensor cores or by L2. A tile's epilogue hides behind the next tile's
- * steps if there are enough of them. A team's never does, but takes less for each sum. */
+/* A rough count of cycles, fitted to an H200. A step is bound by the tensor cores or by L2, and a cluster's has a floor
+ * however small its tile. A tile's epilogue hides behind the next tile's steps if there are enough of them. A team's
+ * never does, but takes less for each sum. */
 static double estimate_cycles(const nfi_call *call, const nfi_view *weight, int64_t columns, tiling tile) {
     const double sums_per_cycle = 32, shortest_cluster_step = 480, epilogue_cycles_per_sum = tile.team > 1 ? 0.13 : 0.2;
     const nfi_view *x = call->in[0];
