@@ -90,13 +90,14 @@ DEVICE void stage_token(const nfi_paged_attention_params &params, const Staging 
 }
 
 // A warp makes the new token's part of one head's softmax, in which it is the only key. Only one split `counts` it.
+// The others leave its value out too, since a weight of 0 would turn an infinite one into NaN.
 DEVICE void take_new_token(const Token &token, int head, T scale, bool counts, Partial &partial) {
     T dot = 0;
 #pragma unroll
     for (int column = threadIdx.x % WARP; column < COLUMNS; column += WARP) {
         dot += widen(token[head][column]) * widen(token[NEW_KEY][column]);
         if (column < WIDTH)
-            partial.sums[column] = widen(token[NEW_VALUE][column]);
+            partial.sums[column] = counts ? widen(token[NEW_VALUE][column]) : 0;
     }
     dot = warp_sum(dot);
     if (threadIdx.x % WARP == 0) {
@@ -119,7 +120,8 @@ struct Column {
 // A batch of parts is loaded before any is used, so that merging the splits seldom waits for memory twice.
 DEVICE Column merge_column(const Partial (*parts)[HEADS], int count, int head, int column) {
     constexpr int BATCH = WARPS + 1;
-    Column merged = {-infinity<T>(), 0, 0};
+    const Column NO_KEYS = {-infinity<T>(), 0, 0};
+    Column merged = NO_KEYS;
 #pragma unroll 1
     for (int first = 0; first < count; first += BATCH) {
         Column batch[BATCH];
@@ -127,7 +129,8 @@ DEVICE Column merge_column(const Partial (*parts)[HEADS], int count, int head, i
 #pragma unroll
         for (int i = 0; i < BATCH; i++) {
             const Partial &part = parts[min(first + i, count - 1)][head];
-            batch[i] = {first + i < count ? part.highest : -infinity<T>(), part.weight, part.sums[column]};
+            const Column loaded = {part.highest, part.weight, part.sums[column]};
+            batch[i] = first + i < count ? loaded : NO_KEYS;
             highest = fmax(highest, batch[i].highest);
         }
         const T shrink = weight_of(merged.highest, highest);

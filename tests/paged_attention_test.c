@@ -163,6 +163,38 @@ SCENARIO(many_heads, NF_BF16, 40, 40, 128, 16, HALVES, {140, 12, 9})
 SCENARIO(split_d200_in_groups, NF_F16, 8, 1, 200, 48, NO_ROPE, {400, 35, 18})
 SCENARIO(split_many_ways, NF_F32, 4, 1, 128, 16, NO_ROPE, {900, 35, 18})
 
+/* All keys weigh alike. The last old value has inf in column 0, and the new one -inf in column 1. */
+static void check_infinite_values(nf_ctx *c, nf_dtype dtype, int64_t length) {
+    enum { HEAD_SIZE = 64, PAGE_TOKENS = 16 };
+    const nf_kv_cache_opts opts = {sizeof opts, dtype, 1, 1, HEAD_SIZE, 1, length};
+    nf_page_pool *pool =
+        nf_page_pool_new(c, nfi_ceil_div(length, PAGE_TOKENS), PAGE_TOKENS * nf_kv_cache_token_bytes(&opts));
+    nf_kv_cache *cache = nf_kv_cache_new(c, pool, &opts);
+    nf_tensor *values = nf_zeros(c, dtype, NF_DIMS(length, HEAD_SIZE)), *result = NULL;
+    nf_assign(c, nf_slice(c, nf_slice(c, values, 0, length - 2, length, 1), 1, 0, 2, 1),
+              tensor_of(c, dtype, NF_DIMS(2, 2), VALUES(INFINITY, 0, 0, -INFINITY)));
+    static const int32_t rows[4096];
+    const int64_t ends[] = {0, length - 1, length};
+    for (int i = 0; i < 2; i++) {
+        nf_tensor *v = nf_slice(c, values, 0, ends[i], ends[i + 1], 1);
+        nf_tensor *zeros = nf_zeros(c, dtype, NF_DIMS(nf_dim(v, 0), HEAD_SIZE));
+        nf_kv_cache_advance(c, cache, rows, nf_dim(v, 0));
+        result = nf_paged_attention(c, cache, 0, zeros, zeros, v, NULL);
+    }
+    const double expected[HEAD_SIZE] = {INFINITY, -INFINITY};
+    assert_array(c, result, expected, HEAD_SIZE, 0);
+    nf_kv_cache_free(cache);
+    nf_page_pool_free(pool);
+}
+
+static void an_infinite_value_stays_infinite(void **state) {
+    const int64_t lengths[] = {3, 400, 900, 1700};
+    for (int i = 0; i < NFI_COUNT(lengths); i++) {
+        check_infinite_values(*state, NF_F32, lengths[i]);
+        check_infinite_values(*state, NF_BF16, lengths[i]);
+    }
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         DEVICE_TEST(small_f32),           DEVICE_TEST(small_odd_head_size),
@@ -170,7 +202,7 @@ int main(int argc, char **argv) {
         DEVICE_TEST(split_d64),           DEVICE_TEST(split_d128_in_groups),
         DEVICE_TEST(split_d80_in_groups), DEVICE_TEST(split_d256),
         DEVICE_TEST(many_heads),          DEVICE_TEST(split_d200_in_groups),
-        DEVICE_TEST(split_many_ways),
+        DEVICE_TEST(split_many_ways),     DEVICE_TEST(an_infinite_value_stays_infinite),
     };
     return RUN_ON_DEVICE(argc, argv, tests);
 }
