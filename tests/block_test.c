@@ -24,6 +24,9 @@ static const mlp_case mlps[] = {
     {2100, 328, 4360, FILLS_GPU, F16},
     {1500, 72, 1544, NO_BIAS | FILLS_GPU, BF16},
     {900, 520, 4040, TANH | FILLS_GPU, BF16}, /* on Hopper, two warpgroups share a tile */
+    /* Hopper's weight gradient, with fewer tiles than the card has clusters, and with more. */
+    {1410, 1496, 3000, NO_BIAS | AUTOCAST | FILLS_GPU, F16},
+    {1030, 2800, 4600, TANH | AUTOCAST | FILLS_GPU, BF16},
 };
 
 static nf_tensor *mlp(case_call *call) {
