@@ -63,7 +63,12 @@ static void the_fused_loss_is_that_of_its_parts(void **state) {
     compare_ways(c, tied_language_model, params, NFI_COUNT(params), CLOSE);
 }
 
-/* The weight is the identity, so x holds the logits. */
+/* With this weight, x holds the logits. */
+static nf_tensor *identity_weight(nf_ctx *c, int64_t size) {
+    nf_tensor *classes = counting(c, NF_I32, NF_DIMS(size));
+    return nf_cast(c, nf_eq(c, classes, nf_unsqueeze(c, classes, 1)), NF_BF16);
+}
+
 static void the_fused_loss_takes_extreme_logits(void **state) {
     nf_ctx *c = *state;
     const double logits[4][8] = {
@@ -72,8 +77,7 @@ static void the_fused_loss_takes_extreme_logits(void **state) {
                  errors[4][8] = {
                      {-1, 0, 1}, {eighth, eighth - 1, eighth, eighth, eighth, eighth, eighth, eighth}, {0}, {0}};
     nf_tensor *x = nf_param(c, tensor_of(c, NF_BF16, NF_DIMS(4, 8), (const double *)logits, 32));
-    nf_tensor *classes = counting(c, NF_I32, NF_DIMS(8));
-    nf_tensor *weight = nf_cast(c, nf_eq(c, classes, nf_unsqueeze(c, classes, 1)), NF_BF16);
+    nf_tensor *weight = identity_weight(c, 8);
     nf_tensor *targets = vector_of(c, NF_I32, VALUES(0, 1, 3, NF_IGNORE_INDEX));
     nf_cross_entropy_opts opts = {.size = sizeof opts, .reduction = NF_REDUCE_NONE};
     assert_near(c, nf_linear_cross_entropy(c, nf_detach(c, x), weight, NULL, targets, &opts), 1e-4, 400, log(8), 0, 0);
@@ -85,8 +89,7 @@ static void the_fused_loss_takes_extreme_logits(void **state) {
 /* As a diverged model's: f32 holds these exactly, but not their products with log2(e). */
 static void the_fused_loss_takes_logits_of_billions(void **state) {
     nf_ctx *c = *state;
-    nf_tensor *classes = counting(c, NF_I32, NF_DIMS(8));
-    nf_tensor *weight = nf_cast(c, nf_eq(c, classes, nf_unsqueeze(c, classes, 1)), NF_BF16);
+    nf_tensor *weight = identity_weight(c, 8);
     const nf_cross_entropy_opts opts = {.size = sizeof opts, .reduction = NF_REDUCE_NONE};
     for (int multiple = 3; multiple < 12; multiple += 2) {
         const double huge = multiple * 0x1p32, logits[2][8] = {{0, huge}, {0, huge}};

@@ -71,10 +71,14 @@ static double estimate_cycles(const nfi_call *call, const nfi_view *weight, int6
 
 static tiling choose_tiling(const nfi_call *call, const nfi_view *weight, int64_t columns) {
     tiling best = tilings[0];
-    for (int i = 1; i < NFI_COUNT(tilings); i++)
-        if (estimate_cycles(call, weight, columns, tilings[i]) <
-            0.96 * estimate_cycles(call, weight, columns, best)) /* closer than that, order decides */
+    double fewest = INFINITY;
+    for (int i = 0; i < NFI_COUNT(tilings); i++) {
+        const double cycles = estimate_cycles(call, weight, columns, tilings[i]);
+        if (cycles < 0.96 * fewest) { /* closer than that, order decides */
             best = tilings[i];
+            fewest = cycles;
+        }
+    }
     return best;
 }
 

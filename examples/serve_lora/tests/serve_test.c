@@ -190,7 +190,7 @@ static void a_slow_step_does_not_shut_the_server(void **state) {
 
 int main(int argc, char **argv) {
     const char *device = argc == 2 ? argv[1] : "cpu", *required = getenv("NF_REQUIRE_GPU");
-    if (strcmp(device, "cuda") == 0 && nf_cuda_device_count() == 0)
+    if (!device_is_usable(device))
         return required && strcmp(required, "1") == 0 ? EXIT_FAILURE : EXIT_SKIPPED;
     nf_ctx *c = nf_ctx_new(device);
     const struct CMUnitTest tests[] = {
