@@ -11,8 +11,6 @@ enum {
     ROOM_OVER_LIMIT = 96 << 20,
 };
 
-static const int64_t MOST_SAVED_NS = 5000000000;
-
 static size_t block_size(size_t bytes) {
     return bytes > LARGEST_SPARE_BLOCK ? bytes : (size_t)nfi_ceil_pow2(nfi_max((int64_t)bytes, SMALLEST_BLOCK));
 }
@@ -106,10 +104,23 @@ nf_status nfi_cuda_trim(nfi_queue *base, nfi_error *error) {
     NFI_CUDA_RETURN(device, trim((nfi_cuda_queue *)base), "releasing cached memory", error);
 }
 
+/* Each compaction takes a turn, which then rests for so long that together they fill at most a tenth of the time. There
+ * are several, since other processes can stall one compaction a hundredfold, and growth that finds no turn stays. */
+static atomic_int_fast64_t *find_compaction_turn(nfi_cuda_device *device) {
+    const int64_t now = nfi_clock_ns();
+    for (int i = 0; i < NFI_CUDA_COMPACTION_TURNS; i++)
+        if (device->compaction_turns_ns[i] <= now)
+            return &device->compaction_turns_ns[i];
+    return NULL;
+}
+
+static void rest_compaction_turn(atomic_int_fast64_t *turn, int64_t start_ns) {
+    *turn = start_ns + (nfi_clock_ns() - start_ns) * 10 * NFI_CUDA_COMPACTION_TURNS;
+}
+
 /* The pool joins scattered free memory only where the work that used it is done, so while the host runs ahead it grows
  * instead. When it has grown well past anything that tensors have held, this waits, gives the growth back and asks
- * again. Work that would need that all the time keeps its growth: the waiting is held to a tenth of the time. Some
- * unused time is saved up, or one slow call on a busy machine would let the next growth stay for good. */
+ * again. Work that would need that all the time runs out of turns, and keeps its growth. */
 static cudaError_t take_block_sparingly(nfi_cuda_queue *queue, size_t size, void **data) {
     nfi_cuda_device *device = nfi_cuda_device_of(queue);
     cudaError_t result = take_block(queue, size, data);
@@ -118,8 +129,10 @@ static cudaError_t take_block_sparingly(nfi_cuda_queue *queue, size_t size, void
     const size_t after = nfi_cuda_reserved_bytes(&device->base),
                  before = atomic_exchange(&device->last_reserved, after);
     const size_t needed = (size_t)nfi_max((int64_t)device->base.peak, (int64_t)(device->base.in_use + size));
-    const int64_t start = nfi_clock_ns();
-    if (after <= before || after <= needed + ROOM_OVER_LIMIT || start < device->next_compaction_ns)
+    if (after <= before || after <= needed + ROOM_OVER_LIMIT)
+        return result;
+    atomic_int_fast64_t *turn = find_compaction_turn(device);
+    if (!turn)
         return result;
     return_block(queue, *data, size);
     result = cudaStreamSynchronize(queue->stream);
@@ -129,8 +142,7 @@ static cudaError_t take_block_sparingly(nfi_cuda_queue *queue, size_t size, void
     if (result == cudaSuccess)
         result = take_block(queue, size, data);
     device->last_reserved = nfi_cuda_reserved_bytes(&device->base);
-    device->next_compaction_ns =
-        nfi_max(device->next_compaction_ns, idle - MOST_SAVED_NS) + 10 * (nfi_clock_ns() - idle);
+    rest_compaction_turn(turn, idle);
     return result;
 }
 

@@ -10,7 +10,7 @@
 
 #include <pthread.h>
 
-enum { NFI_CUDA_FUNCTION_BUCKETS = 1024 };
+enum { NFI_CUDA_FUNCTION_BUCKETS = 1024, NFI_CUDA_COMPACTION_TURNS = 16 };
 
 typedef struct nfi_cuda_device {
     nfi_device base;
@@ -21,12 +21,13 @@ typedef struct nfi_cuda_device {
     atomic_int lost;        /* the sticky CUDA error, or 0 */
     cudaMemPool_t pool;     /* NULL where the device has no pools */
     atomic_size_t unpooled_bytes, unified_bytes;
-    atomic_size_t last_reserved;            /* as of the last large allocation */
-    atomic_int_fast64_t next_compaction_ns; /* the earliest that one may wait to keep the pool small */
-    pthread_mutex_t memory_lock;            /* for the next two; taken before any lock of a queue */
-    struct nfi_cuda_queue *queues;          /* all of them, for their spare blocks */
-    size_t unified_room;                    /* free or ours, when there was last no unified memory */
-    pthread_mutex_t lock;                   /* for adding to `functions`, which is read without it, and for `blas` */
+    atomic_size_t last_reserved; /* as of the last large allocation */
+    /* When each may next be taken, to keep the pool small. */
+    atomic_int_fast64_t compaction_turns_ns[NFI_CUDA_COMPACTION_TURNS];
+    pthread_mutex_t memory_lock;   /* for the next two; taken before any lock of a queue */
+    struct nfi_cuda_queue *queues; /* all of them, for their spare blocks */
+    size_t unified_room;           /* free or ours, when there was last no unified memory */
+    pthread_mutex_t lock;          /* for adding to `functions`, which is read without it, and for `blas` */
     _Atomic(struct nfi_cuda_function *) functions[NFI_CUDA_FUNCTION_BUCKETS];
     struct cublasLtContext *blas;
     atomic_uint_fast64_t peers; /* a bit for each GPU that has been offered direct access to this one's memory */

@@ -29,6 +29,30 @@ static void a_full_card_is_trimmed_and_asked_again(void **state) {
     assert_int_equal(memory_of(c).failures, before.failures + 1);
 }
 
+static bool growth_is_given_back(nf_ctx *c, int trim_ms) {
+    const nf_scope scope = nf_scope_begin(c);
+    mock_scatter_pool(512 * MIB, trim_ms);
+    mebibytes(c, 2);
+    nf_scope_end(c, scope, NULL);
+    assert_ok(c);
+    return memory_of(c).reserved < 512 * MIB;
+}
+
+static void the_pool_compacts_after_a_stall_but_not_all_the_time(void **state) {
+    enum { STALL_MS = 700, USUAL_MS = 2, TRIES = 1000 };
+    nf_ctx *c = *state;
+    nf_trim_memory(c);
+    nf_reset_peak_memory(c);
+    mebibytes(c, 2); /* so that the pool's size is known */
+    assert_true(growth_is_given_back(c, STALL_MS));
+    assert_true(growth_is_given_back(c, USUAL_MS));
+    int compactions = 0;
+    while (compactions < TRIES && growth_is_given_back(c, USUAL_MS))
+        compactions++;
+    assert_true(compactions < TRIES);
+    nf_trim_memory(c);
+}
+
 static void unified_memory_must_fit_on_the_card(void **state) {
     nf_ctx *c = *state;
     nf_ctx *unified =
@@ -149,6 +173,7 @@ static void nothing_was_leaked(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         DEVICE_TEST(a_full_card_is_trimmed_and_asked_again),
+        DEVICE_TEST(the_pool_compacts_after_a_stall_but_not_all_the_time),
         DEVICE_TEST(unified_memory_must_fit_on_the_card),
         DEVICE_TEST(the_host_waits_for_just_the_copies_that_it_must),
         DEVICE_TEST(a_freed_context_keeps_only_its_tensors),

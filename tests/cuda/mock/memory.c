@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 enum { HEADER_BYTES = 256, POOL_GRANULE = 32 << 20, MOST_DELAYED = 64 };
 
@@ -17,7 +18,8 @@ typedef struct header {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static const size_t card_bytes = (size_t)8 << 30;
-static size_t used[KINDS], pool_reserved;
+static size_t used[KINDS], pool_reserved, scattered;
+static int next_trim_ms;
 static header *pinned;
 static bool delaying;
 static int delayed_count;
@@ -36,10 +38,19 @@ static size_t available(void) {
     return card_bytes - pool_reserved - used[PLAIN];
 }
 
+void mock_scatter_pool(size_t bytes, int trim_ms) {
+    scattered = bytes;
+    next_trim_ms = trim_ms;
+}
+
 static cudaError_t take(void **data, size_t bytes, kind which) {
     pthread_mutex_lock(&lock);
     const size_t wanted = which == POOLED ? in_granules(used[POOLED] + bytes) : 0;
-    const size_t growth = wanted > pool_reserved ? wanted - pool_reserved : 0;
+    size_t growth = wanted > pool_reserved ? wanted - pool_reserved : 0;
+    if (which == POOLED) {
+        growth += scattered;
+        scattered = 0;
+    }
     header *block = MAP_FAILED;
     if ((which == PLAIN ? bytes : growth) <= available())
         block = mmap(NULL, HEADER_BYTES + bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE,
@@ -141,6 +152,8 @@ MOCK(cudaMemPoolTrimTo)(cudaMemPool_t pool, size_t keep) {
     MAY_FAIL();
     pthread_mutex_lock(&lock);
     pool_reserved = in_granules(used[POOLED]);
+    usleep(1000 * next_trim_ms);
+    next_trim_ms = 0;
     pthread_mutex_unlock(&lock);
     return cudaSuccess;
 }

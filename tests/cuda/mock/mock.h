@@ -25,6 +25,10 @@ long mock_live_objects(void);
 /* Call it before CUDA starts. The cards share 8 GiB of memory. */
 void mock_set_cards(int count);
 
+/* The next allocation from the pool grows it by this much more, as if its free memory were scattered. The next trim
+ * takes this long, as on a busy machine. */
+void mock_scatter_pool(size_t bytes, int trim_ms);
+
 /* While this is on, a copy into or out of pinned memory is put off until the host waits for something. */
 void mock_delay_copies(bool on);
 
