@@ -106,11 +106,14 @@ nf_status nfi_cuda_trim(nfi_queue *base, nfi_error *error) {
 
 /* Each compaction takes a turn, which then rests for so long that together they fill at most a tenth of the time. There
  * are several, since other processes can stall one compaction a hundredfold, and growth that finds no turn stays. */
-static atomic_int_fast64_t *find_compaction_turn(nfi_cuda_device *device) {
+static atomic_int_fast64_t *take_compaction_turn(nfi_cuda_device *device) {
     const int64_t now = nfi_clock_ns();
-    for (int i = 0; i < NFI_CUDA_COMPACTION_TURNS; i++)
-        if (device->compaction_turns_ns[i] <= now)
-            return &device->compaction_turns_ns[i];
+    for (int i = 0; i < NFI_CUDA_COMPACTION_TURNS; i++) {
+        atomic_int_fast64_t *turn = &device->compaction_turns_ns[i];
+        int_fast64_t rested_ns = *turn;
+        if (rested_ns <= now && atomic_compare_exchange_strong(turn, &rested_ns, INT64_MAX))
+            return turn;
+    }
     return NULL;
 }
 
@@ -131,7 +134,7 @@ static cudaError_t take_block_sparingly(nfi_cuda_queue *queue, size_t size, void
     const size_t needed = (size_t)nfi_max((int64_t)device->base.peak, (int64_t)(device->base.in_use + size));
     if (after <= before || after <= needed + ROOM_OVER_LIMIT)
         return result;
-    atomic_int_fast64_t *turn = find_compaction_turn(device);
+    atomic_int_fast64_t *turn = take_compaction_turn(device);
     if (!turn)
         return result;
     return_block(queue, *data, size);
