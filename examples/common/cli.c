@@ -23,11 +23,15 @@ bool healthy(nf_ctx *c) {
     return nf_check(c) == NF_OK || complain("%s", nf_error_message(c));
 }
 
-bool device_is_usable(const char *device) {
+void require_test_device(const char *device) {
     nf_ctx *c = nf_ctx_new(device);
     const bool usable = healthy(c);
     nf_ctx_free(c);
-    return usable;
+    if (usable)
+        return;
+    const char *required = getenv("NF_REQUIRE_GPU");
+    const bool lacks_gpu = strcmp(device, "cuda") == 0 && nf_cuda_device_count() == 0;
+    exit(lacks_gpu && !(required && strcmp(required, "1") == 0) ? EXIT_SKIPPED : EXIT_FAILURE);
 }
 
 bool on_gpu(const nf_ctx *c) {

@@ -29,8 +29,9 @@ bool complain(const char *format, ...) __attribute__((format(printf, 1, 2)));
 /* Complains with the context's error, if it has one. */
 bool healthy(nf_ctx *c);
 
-/* Whether a context can be made on this device. Complains if not. */
-bool device_is_usable(const char *device);
+/* Complains and exits unless a context can be made on this device: as skipped if it is a GPU, there is none and
+ * NF_REQUIRE_GPU=1 is not set, and otherwise as failed. */
+void require_test_device(const char *device);
 
 bool on_gpu(const nf_ctx *c);
 

@@ -12,10 +12,7 @@ fail() {
 }
 
 run_parts() {
-    local status=0
-    "$parts_test" "$work" "$device" || status=$?
-    [[ $status == 77 && ${NF_REQUIRE_GPU:-} == 1 ]] && fail "there is no GPU"
-    ((status == 0)) || exit $status
+    "$parts_test" "$work" "$device" || exit
 }
 
 generate() {

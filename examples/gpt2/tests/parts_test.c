@@ -118,8 +118,7 @@ int main(int argc, char **argv) {
     if (argc != 3)
         return EXIT_USAGE;
     device = argv[2];
-    if (!device_is_usable(device))
-        return EXIT_SKIPPED;
+    require_test_device(device);
     for (int style = 0; style < STYLES; style++) {
         folders[style] = path_in(argv[1], style == TINY_OLD ? "old" : "new");
         if (!tiny_write(folders[style].text, (tiny_style)style))

@@ -113,8 +113,7 @@ int main(int argc, char **argv) {
     if (argc != 3)
         return EXIT_USAGE;
     device = argv[2];
-    if (!device_is_usable(device))
-        return EXIT_SKIPPED;
+    require_test_device(device);
     reference_init();
     for (int s = 0; s < STYLES; s++) {
         folders[s] = path_in(argv[1], s == OLD ? "old" : "new");

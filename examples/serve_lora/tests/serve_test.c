@@ -189,9 +189,8 @@ static void a_slow_step_does_not_shut_the_server(void **state) {
 }
 
 int main(int argc, char **argv) {
-    const char *device = argc == 2 ? argv[1] : "cpu", *required = getenv("NF_REQUIRE_GPU");
-    if (!device_is_usable(device))
-        return required && strcmp(required, "1") == 0 ? EXIT_FAILURE : EXIT_SKIPPED;
+    const char *device = argc == 2 ? argv[1] : "cpu";
+    require_test_device(device);
     nf_ctx *c = nf_ctx_new(device);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_prestate(results_are_those_of_merged_weights, c),
