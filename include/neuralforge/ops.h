@@ -21,6 +21,11 @@ NF_API nf_tensor *nf_cast(nf_ctx *c, nf_tensor *x, nf_dtype dtype);
  * @returns_tensor */
 NF_API nf_tensor *nf_reshape(nf_ctx *c, nf_tensor *x, const int64_t *dims, int ndim);
 
+/** `x` in the shape `dims`, as from nf_reshape, but writable as in PyTorch. Where the strides allow it is a view,
+ * writable if x is; a row-major x always gives one. Otherwise it is a copy, and a write to it does not reach x.
+ * @returns_tensor */
+NF_API nf_tensor *nf_reshape_writable(nf_ctx *c, nf_tensor *x, const int64_t *dims, int ndim);
+
 /** `x` in row-major order, copied only if needed, and so read-only. @returns_tensor */
 NF_API nf_tensor *nf_contiguous(nf_ctx *c, nf_tensor *x);
 

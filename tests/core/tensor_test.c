@@ -150,6 +150,19 @@ static void what_may_have_been_copied_is_read_only(void **state) {
     assert_values(c, x, 0, 1, 2, 3);
 }
 
+static void a_writable_reshape_is_a_view_or_a_copy(void **state) {
+    nf_ctx *c = *state;
+    nf_tensor *x = counting(c, NF_F32, NF_DIMS(2, 2)), *values = vector_of(c, NF_F32, VALUES(4, 5, 6, 7));
+    nf_tensor *copy = nf_reshape_writable(c, nf_transpose(c, x, 0, 1), NF_DIMS(-1));
+    assert_values(c, copy, 0, 2, 1, 3);
+    assert_int_equal(nf_assign(c, copy, values), NF_OK);
+    assert_values(c, x, 0, 1, 2, 3);
+    nf_assign(c, nf_reshape_writable(c, x, NF_DIMS(-1)), values);
+    assert_values(c, x, 4, 5, 6, 7);
+    nf_tensor *frozen = nf_reshape_writable(c, nf_contiguous(c, x), NF_DIMS(-1));
+    assert_error(c, nf_assign(c, frozen, values), NF_ERR_READ_ONLY, "assign");
+}
+
 static void assign_at_replaces_chosen_slices(void **state) {
     nf_ctx *c = *state;
     nf_tensor *x = counting(c, NF_F32, NF_DIMS(2, 3)), *indices = vector_of(c, NF_I32, VALUES(2, 0));
@@ -209,13 +222,21 @@ static void tf32_is_opt_in(void **state) {
 
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
-        DEVICE_TEST(dtypes_have_names_and_sizes),           DEVICE_TEST(queries_describe_a_view),
-        DEVICE_TEST(every_dtype_is_made_written_and_read),  DEVICE_TEST(ranges_stop_before_their_end),
-        DEVICE_TEST(integers_keep_all_their_bits),          DEVICE_TEST(views_show_the_right_elements),
-        DEVICE_TEST(half_casts_round_to_nearest_even),      DEVICE_TEST(casts_to_integers_truncate),
-        DEVICE_TEST(slices_and_transposes_are_writable),    DEVICE_TEST(what_may_have_been_copied_is_read_only),
-        DEVICE_TEST(assign_at_replaces_chosen_slices),      DEVICE_TEST(a_host_buffer_may_be_reused_at_once),
-        DEVICE_TEST(tensors_cross_devices_only_when_asked), DEVICE_TEST(tf32_is_opt_in),
+        DEVICE_TEST(dtypes_have_names_and_sizes),
+        DEVICE_TEST(queries_describe_a_view),
+        DEVICE_TEST(every_dtype_is_made_written_and_read),
+        DEVICE_TEST(ranges_stop_before_their_end),
+        DEVICE_TEST(integers_keep_all_their_bits),
+        DEVICE_TEST(views_show_the_right_elements),
+        DEVICE_TEST(half_casts_round_to_nearest_even),
+        DEVICE_TEST(casts_to_integers_truncate),
+        DEVICE_TEST(slices_and_transposes_are_writable),
+        DEVICE_TEST(what_may_have_been_copied_is_read_only),
+        DEVICE_TEST(assign_at_replaces_chosen_slices),
+        DEVICE_TEST(a_host_buffer_may_be_reused_at_once),
+        DEVICE_TEST(tensors_cross_devices_only_when_asked),
+        DEVICE_TEST(tf32_is_opt_in),
+        DEVICE_TEST(a_writable_reshape_is_a_view_or_a_copy),
     };
     return RUN_ON_DEVICE(argc, argv, tests);
 }

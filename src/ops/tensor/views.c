@@ -73,18 +73,22 @@ static bool resolve_shape(nf_ctx *c, const nfi_view *from, const int64_t *dims, 
                        nfi_format_dims(dims, ndim).text);
 }
 
-nf_tensor *nf_reshape(nf_ctx *c, nf_tensor *x, const int64_t *dims, int ndim) {
+nf_tensor *nf_reshape_writable(nf_ctx *c, nf_tensor *x, const int64_t *dims, int ndim) {
     nfi_view shape = {0};
     if (!nfi_check_tensor(c, "reshape", "x", x) || !nfi_check_list(c, "reshape", dims, ndim) ||
         !resolve_shape(c, nfi_view_of(x), dims, ndim, &shape))
         return NULL;
     nfi_view view = *nfi_view_of(x);
     if (nfi_view_reshape(&view, shape.dims, ndim))
-        return read_only(nfi_apply_view(c, x, &view, reshape_derivative, NULL));
+        return nfi_apply_view(c, x, &view, reshape_derivative, NULL);
     nf_tensor *copy = nfi_conform(c, x, nfi_view_of(x)->dtype, true);
     nf_tensor *result = nfi_shape_result(c, copy, shape.dims, ndim);
     nfi_release(copy);
-    return read_only(result);
+    return result;
+}
+
+nf_tensor *nf_reshape(nf_ctx *c, nf_tensor *x, const int64_t *dims, int ndim) {
+    return read_only(nf_reshape_writable(c, x, dims, ndim));
 }
 
 nf_tensor *nfi_shape_result(nf_ctx *c, nf_tensor *result, const int64_t *dims, int ndim) {
