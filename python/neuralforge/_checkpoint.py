@@ -62,4 +62,6 @@ def load_checkpoint(
     shape = archive.describe("position")[0] if "position" in archive else ()
     position, view = (ctypes.c_int64 * (shape[0] if len(shape) == 1 else 0))(), model._view()
     view._context._call("nf_checkpoint_load", _state(view, optimizers, position, loader=loader, comm=comm), archive)
+    if loader is not None:
+        loader._loop = None
     return list(position)

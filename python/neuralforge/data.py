@@ -25,18 +25,29 @@ class Tokens(NamedTuple):
     token_bytes: int = 0  # 1, 2 or 4, for a file with no header
 
 
-class TensorDataset(tuple[Any, ...]):
-    """Several sources with the same number of samples. A plain tuple does as well."""
+def _in_memory(source: Any) -> Any:
+    if not hasattr(source, "dtype"):
+        raise TypeError("only a DataLoader reads a file's samples, and its `samples` counts them")
+    return source
 
-    def __new__(cls, *sources: Any) -> TensorDataset:
-        return super().__new__(cls, sources)
+
+class TensorDataset:
+    """Several sources with the same number of samples. A loader takes a plain tuple as well."""
+
+    def __init__(self, *tensors: Any) -> None:
+        self.tensors = tensors
 
     def __len__(self) -> int:
-        return len(next(iter(self)))
+        return len(_in_memory(self.tensors[0]))
+
+    def __getitem__(self, index: Any) -> tuple[Any, ...]:
+        return tuple(_in_memory(each)[index] for each in self.tensors)
 
 
 class DataLoader(Handle):
-    """Iterating gives the rest of the present epoch, as copies on the device, one for each source.
+    """A loop over it gives an epoch's batches, as copies on the device, one for each source.
+
+    After a checkpoint is loaded or `position` is set, the next loop gives only the rest of that epoch.
 
     `dataset` is a source or a tuple of them: tensors, arrays, paths of .npy files, or Tokens. `subset` is a range of
     their samples. With `ranks`, each step takes ranks * batch_size samples, of which this loader gets its rank's part.
@@ -44,6 +55,7 @@ class DataLoader(Handle):
 
     _c_type, _c_free = "nf_loader", "nf_loader_free"
     _settable = ("position",)
+    _loop: object = None  # the last loop to take a batch, unless the position has been set since
 
     def __init__(
         self,
@@ -59,7 +71,10 @@ class DataLoader(Handle):
         device: Device = None,
     ) -> None:
         chosen = flags(LOADER_SHUFFLE=shuffle, LOADER_DROP_LAST=drop_last)
-        self._context, self._is_tuple = context(device), isinstance(dataset, tuple) and not isinstance(dataset, Tokens)
+        self._context, self._dataset, self._batch_size = context(device), dataset, batch_size
+        if isinstance(dataset, TensorDataset):
+            dataset = dataset.tensors
+        self._is_tuple = isinstance(dataset, tuple) and not isinstance(dataset, Tokens)
         options = struct("nf_loader_opts", flags=chosen, seed=seed, rank=rank, ranks=ranks)
         self._pointer = self._context._call("nf_loader_new", batch_size, options)
         self._batch = tuple(lend(self._add(source)) for source in (dataset if self._is_tuple else [dataset]))
@@ -88,6 +103,14 @@ class DataLoader(Handle):
         return self._ask("nf_loader_batches")
 
     @property
+    def dataset(self) -> Any:
+        return self._dataset
+
+    @property
+    def batch_size(self) -> int:
+        return self._batch_size
+
+    @property
     def samples(self) -> int:
         return self._ask("nf_loader_samples")
 
@@ -104,6 +127,7 @@ class DataLoader(Handle):
     @position.setter
     def position(self, position: int) -> None:
         self._context._call("nf_loader_seek", self, position)
+        self._loop = None
 
     @property
     def batch(self) -> Any:
@@ -115,9 +139,14 @@ class DataLoader(Handle):
         return int(self._context._call("nf_loader_next", self))
 
     def __iter__(self) -> Iterator[Any]:
-        epoch = self.epoch
+        if self._loop is not None and self.position % self.samples:  # another loop stopped early, or encloses this one
+            self.position = (self.epoch + 1) * self.samples
+        loop, epoch = object(), self.epoch
         while self.epoch == epoch:
             with self._context._lock:
                 rows = self.advance()
                 copies = tuple(each[:rows].clone() for each in self._batch)
+                self._loop, position = loop, self.position
             yield copies if self._is_tuple else copies[0]
+            if self._loop not in (loop, None):
+                self.position = position

@@ -58,11 +58,10 @@ def test_a_run_resumes_exactly(tmp_path: Path) -> None:
         optimizer = nf.optim.AdamW(model.parameters(), lr=0.1)
         if resume:
             assert nf.load_checkpoint(tmp_path / "run", model, optimizer, loader=loader) == [7, 2**60]
-        else:
-            step(model, optimizer, next(iter(loader)))
-            nf.save_checkpoint(tmp_path / "run", model, optimizer, [7, 2**60], loader=loader)
         for x in loader:
             step(model, optimizer, x)
+            if optimizer.step_count().item() == 1:
+                nf.save_checkpoint(tmp_path / "run", model, optimizer, [7, 2**60], loader=loader)
         assert optimizer.step_count().item() == 4
         return values(model)
 
@@ -305,6 +304,8 @@ def test_the_loader_reads_tensors_arrays_and_files(tmp_path: Path) -> None:
     for number, real, row, window in epochs[0]:
         assert number.tolist() == real.tolist() == (row - 10).tolist() == (window[:, 0] // 4).tolist()
     assert (len(loader), loader.samples, loader.epoch) == (3, 7, 2)
+    with pytest.raises(TypeError, match="DataLoader"):
+        len(nf.data.TensorDataset("rows.npy"))
     loader.position = 3
     assert loader.advance() == 3 and loader.batch[0].tolist() == orders[0][3:6]
     part = nf.data.DataLoader(nf.arange(9), 2, drop_last=True, subset=range(4, 9))
@@ -312,3 +313,17 @@ def test_the_loader_reads_tensors_arrays_and_files(tmp_path: Path) -> None:
     for mistake in ((), [1, 2], (nf.ones(2), nf.ones(3))):
         with pytest.raises((nf.Error, TypeError)):
             list(nf.data.DataLoader(mistake))
+
+
+def test_each_loop_over_a_loader_is_a_whole_epoch(tmp_path: Path) -> None:
+    dataset = nf.data.TensorDataset(nf.arange(5), nf.arange(10, 15))
+    loader, whole = nf.data.DataLoader(dataset, 2), [[0, 1], [2, 3], [4]]
+    assert [each.item() for each in dataset[1]] == [1, 11] and (len(loader.dataset), loader.batch_size) == (5, 2)
+    next(iter(loader))
+    assert [x.tolist() for x, _ in loader] == whole
+    assert [(x.tolist(), len(list(loader))) for x, _ in loader] == [(each, 3) for each in whole]
+    model = nn.Linear(1, 1)
+    next(iter(loader))
+    nf.save_checkpoint(tmp_path / "run", model, loader=loader)
+    nf.load_checkpoint(tmp_path / "run", model, loader=loader)
+    assert [x.tolist() for x, _ in loader] == whole[1:]
