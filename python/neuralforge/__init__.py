@@ -47,6 +47,7 @@ from ._files import Archive, load, load_npy, save, save_npy, save_safetensors
 from ._functions import *  # noqa: F403
 from ._library import raw as _raw
 from ._modes import autocast, enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
+from ._promotion import result_type
 from ._shapes import Size
 from ._tensor import Parameter, Tensor, tensor
 from ._tools import Profile, doctor, profile_range, set_log_callback, set_printoptions
@@ -154,6 +155,7 @@ __all__ = [
     "randn",
     "randn_like",
     "randperm",
+    "result_type",
     "save",
     "save_checkpoint",
     "save_npy",

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _tensor
 from ._dtype import DType
+from ._operators import _tensors
 from ._shapes import Dims, counted, spread
 from .errors import ArgumentError, ShapeError
 
@@ -54,10 +55,23 @@ def squeeze(x: Tensor, dim: Dims | None = None) -> Tensor:
 
 
 def view(x: Tensor, *shape: Dims) -> Tensor:
-    """The same as reshape, so it takes any strides, and is read-only."""
+    """It takes any strides. Unless x is contiguous the result may be a copy, and so is read-only."""
     if any(isinstance(each, DType) for each in shape):
         raise TypeError("view takes a shape, and cannot reinterpret the bytes as another dtype")
-    return x.reshape(*shape)
+    return x.reshape(*shape) if x.is_contiguous() else read_only_reshape(x, spread(shape)[0] or [])
+
+
+def read_only_reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
+    """For where PyTorch gives a view, so that no write is lost in a copy."""
+    return _tensor.view("nf_reshape", x, *counted(shape))
+
+
+def ravel(x: Tensor) -> Tensor:
+    return x.contiguous().reshape(-1)
+
+
+def view_as(x: Tensor, other: Tensor) -> Tensor:
+    return x.view(other.shape)
 
 
 def reshape_as(x: Tensor, other: Tensor) -> Tensor:
@@ -115,7 +129,7 @@ def repeat_interleave(x: Tensor, repeats: int, dim: int | None = None) -> Tensor
     dim = axis("repeat_interleave", x, dim)
     counts = [1] * (x.ndim + 1)
     counts[dim + 1] = repeats
-    return x.unsqueeze(dim + 1).repeat(counts).flatten(dim, dim + 1).clone()
+    return x.unsqueeze(dim + 1).repeat(counts).flatten(dim, dim + 1)
 
 
 def diagonal(x: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
@@ -124,7 +138,7 @@ def diagonal(x: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor
     rest = x.permute([each for each in range(x.ndim) if each not in pair] + pair)
     rest = rest[..., offset:] if offset >= 0 else rest[..., -offset:, :]
     side = min(rest.shape[-2:])
-    return rest[..., :side, :side].flatten(-2)[..., :: side + 1]
+    return read_only_reshape(rest[..., :side, :side], [*rest.shape[:-2], side * side])[..., :: side + 1]
 
 
 def diag(x: Tensor, diagonal: int = 0) -> Tensor:
@@ -142,6 +156,10 @@ def diag(x: Tensor, diagonal: int = 0) -> Tensor:
 
 def new_tensor(x: Tensor, data: Any, *, dtype: DType | None = None, device: Any = None) -> Tensor:
     return _tensor.tensor(data, dtype or x.dtype, device=device or x.context)
+
+
+def of_type(x: Tensor, dtype: DType) -> Tensor:
+    return x.to(dtype)
 
 
 def new_full(x: Tensor, size: Dims, fill_value: float, *, dtype: DType | None = None, device: Any = None) -> Tensor:
@@ -203,7 +221,7 @@ def clamp_max(x: Tensor, max: Tensor | float) -> Tensor:
 
 
 def where(x: Tensor, condition: Tensor, other: Tensor | float) -> Tensor:
-    return _tensor.apply("nf_where", condition, x, x._exactly(other))
+    return _tensor.apply("nf_where", condition, *_tensors(x, other))
 
 
 def _product(what: str, a: Tensor, b: Tensor, ranks: tuple[int, int]) -> tuple[Tensor, Tensor]:

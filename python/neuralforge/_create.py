@@ -8,7 +8,8 @@ from ._callbacks import HELD, RELEASE, hold
 from ._context import Device, context, output
 from ._dlpack import from_dlpack
 from ._dtype import DType
-from ._library import flags, number
+from ._library import flags
+from ._promotion import promoted, result_type
 from ._shapes import Dims, counted, spread
 from ._tensor import Tensor, apply, context_of, leaf, make, make_many, tensor
 from .errors import ArgumentError
@@ -42,12 +43,6 @@ rand, randn = _Filled("nf_uniform", 0, 1), _Filled("nf_normal", 0, 1)
 zeros_like, ones_like, empty_like, rand_like, randn_like = zeros.like, ones.like, empty.like, rand.like, randn.like
 
 
-def _dtype_for(*values: float) -> DType:
-    if all(isinstance(number(value), bool) for value in values):
-        return DType.bool
-    return DType.int64 if all(isinstance(number(value), int) for value in values) else DType.float32
-
-
 def full(
     shape: Dims,
     value: float | None = None,
@@ -61,7 +56,7 @@ def full(
     value = fill_value if value is None else value
     if value is None:
         raise TypeError("full needs a value")
-    return leaf(make(context(device), "nf_full", dtype or _dtype_for(value), *counted(shape), value), requires_grad)
+    return leaf(make(context(device), "nf_full", dtype or result_type(value), *counted(shape), value), requires_grad)
 
 
 def full_like(x: Tensor, fill_value: float, *, dtype: DType | None = None, device: Device = None) -> Tensor:
@@ -104,20 +99,35 @@ def is_tensor(value: object) -> bool:
     return isinstance(value, Tensor)
 
 
-def eye(n: int, m: int | None = None, *, dtype: DType = DType.float32, device: Device = None) -> Tensor:
-    return make(context(device), "nf_eye", dtype, n, n if m is None else m)
+def eye(
+    n: int, m: int | None = None, *, dtype: DType = DType.float32, device: Device = None, requires_grad: bool = False
+) -> Tensor:
+    return leaf(make(context(device), "nf_eye", dtype, n, n if m is None else m), requires_grad)
 
 
 def arange(
-    start: float, end: float | None = None, step: float = 1, *, dtype: DType | None = None, device: Device = None
+    start: float,
+    end: float | None = None,
+    step: float = 1,
+    *,
+    dtype: DType | None = None,
+    device: Device = None,
+    requires_grad: bool = False,
 ) -> Tensor:
-    if end is None:
-        start, end = 0, start
-    return make(context(device), "nf_arange", dtype or _dtype_for(start, end, step), start, end, step)
+    bounds = (0, start, step) if end is None else (start, end, step)
+    return leaf(make(context(device), "nf_arange", dtype or result_type(*bounds), *bounds), requires_grad)
 
 
-def linspace(start: float, end: float, steps: int, *, dtype: DType = DType.float32, device: Device = None) -> Tensor:
-    return make(context(device), "nf_linspace", dtype, start, end, steps)
+def linspace(
+    start: float,
+    end: float,
+    steps: int,
+    *,
+    dtype: DType = DType.float32,
+    device: Device = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    return leaf(make(context(device), "nf_linspace", dtype, start, end, steps), requires_grad)
 
 
 def randint(
@@ -168,11 +178,11 @@ def _first(what: str, tensors: Sequence[Tensor]) -> Tensor:
 
 
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
-    return make(context_of(_first("cat", tensors)), "nf_concat", list(tensors), len(tensors), dim)
+    return make(context_of(_first("cat", tensors)), "nf_concat", promoted(tensors), len(tensors), dim)
 
 
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
-    return make(context_of(_first("stack", tensors)), "nf_stack", list(tensors), len(tensors), dim)
+    return make(context_of(_first("stack", tensors)), "nf_stack", promoted(tensors), len(tensors), dim)
 
 
 def hstack(tensors: Sequence[Tensor]) -> Tensor:
@@ -203,11 +213,9 @@ def where(condition: Tensor, a: Tensor | float | None = None, b: Tensor | float 
         return condition.nonzero(as_tuple=True)
     if a is None or b is None:
         raise TypeError("where takes both a and b, or neither")
-    if not isinstance(a, Tensor):
-        a = full((), a, dtype=b.dtype if isinstance(b, Tensor) else _dtype_for(a, b), device=context_of(condition))
-    if not isinstance(b, Tensor):
-        b = full((), b, dtype=a.dtype, device=a.context)
-    return apply("nf_where", condition, a, b)
+    dtype, home = result_type(a, b), context_of(condition)
+    sides = (each if isinstance(each, Tensor) else full((), each, dtype=dtype, device=home) for each in (a, b))
+    return apply("nf_where", condition, *promoted(sides))
 
 
 def unique(x: Tensor, *, return_inverse: bool | None = None, return_counts: bool | None = None) -> Any:

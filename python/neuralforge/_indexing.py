@@ -10,6 +10,7 @@ import numpy as np
 
 from . import _tensor
 from ._aliasing import as_view_of
+from ._composed import read_only_reshape
 from ._dtype import DType
 from ._library import number
 
@@ -109,8 +110,9 @@ def _read(x: Tensor, tensors: dict[int, Tensor]) -> Tensor:
     picked = x.reshape(*before, length, *after).index_select(axis, _positions(index, length))
     if index.dtype == DType.bool or index.ndim == 1:
         return picked
-    picked = picked.reshape([*before, *index.shape, *after])
-    return picked if index.ndim else as_view_of(x, picked)  # in PyTorch, an index of rank 0 gives a view
+    if not index.ndim:  # which in PyTorch gives a view
+        return as_view_of(x, read_only_reshape(picked, [*before, *after]))
+    return picked.reshape([*before, *index.shape, *after])
 
 
 def write(x: Tensor, key: Any, value: Tensor) -> None:
@@ -133,7 +135,7 @@ def _write(x: Tensor, tensors: dict[int, Tensor], value: Tensor) -> None:
     positions = _positions(index, length)
     flat = [*before, len(positions), *after]
     value = value.expand(flat if index.dtype == DType.bool else [*before, *index.shape, *after]).reshape(flat)
-    # Merging a mask's axes cannot be a writable view, so such a write goes through a copy.
+    # Merging a mask's axes need not give a view, so such a write goes through a copy.
     target = x if end == axis + 1 else x.reshape(*before, length, *after).clone()
     x.context._call("nf_assign_at", target, axis, positions, value)
     if target is not x:

@@ -10,20 +10,41 @@ from . import _tensor
 from ._aliasing import become
 from ._dtype import DType
 from ._library import number
-from .errors import AutogradError, ShapeError
+from ._promotion import HALVES, kind, promoted
+from .errors import AutogradError, DTypeError, ShapeError
 
 if TYPE_CHECKING:
     from ._tensor import Tensor
 
 _Arguments = ParamSpec("_Arguments")
 
+_OF_BOOLS = {"nf_add": "nf_logical_or", "nf_mul": "nf_logical_and"}
+
 
 def _unary(name: str) -> Callable[[Tensor], Tensor]:
     return lambda x: _tensor.apply(name, x)
 
 
-def _binary(name: str) -> Callable[[Tensor, Tensor], Tensor]:
+def _real(name: str) -> Callable[[Tensor], Tensor]:
+    """A function of one tensor whose result is a float, also for integers."""
+    return lambda x: _tensor.apply(name, *promoted([x], to_float=True))
+
+
+def _product(name: str) -> Callable[[Tensor, Tensor], Tensor]:
+    """As in PyTorch, its operands are not promoted."""
     return lambda a, b: _tensor.apply(name, a, b)
+
+
+def _binary(name: str, *, to_float: bool = False) -> Callable[[Tensor, Tensor], Tensor]:
+    return lambda a, b: _tensor.apply(name, *promoted([a, b], to_float=to_float))
+
+
+def _of_tensors(name: str, a: Tensor, b: Tensor) -> Tensor:
+    x, y = promoted([a, b], to_float=name == "nf_div")
+    converts_scalar = (x is not a and not a.ndim) or (y is not b and not b.ndim)
+    if converts_scalar and x.dtype in HALVES and name in ("nf_mul", "nf_div"):  # a loss scale need not fit in a half
+        return _tensor.apply(name, a.to(DType.float32), b.to(DType.float32)).to(x.dtype)
+    return _tensor.apply(_OF_BOOLS.get(name, name) if x.dtype == DType.bool else name, x, y)
 
 
 def _operator(name: str, reflected: str = "") -> Callable[[Tensor, Tensor | float], Tensor]:
@@ -34,9 +55,9 @@ def _operator(name: str, reflected: str = "") -> Callable[[Tensor, Tensor | floa
         if isinstance(other, numbers.Integral) and abs(int(other)) > 2**53 and x.dtype == DType.int64:
             other = _tensor.tensor(other, x.dtype, device=x._context)  # a double would round it
         if isinstance(other, _tensor.Tensor):
-            return _tensor.apply(name, other, x) if reflected else _tensor.apply(name, x, other)
+            return _of_tensors(name, other, x) if reflected else _of_tensors(name, x, other)
         if isinstance(other, numbers.Real):
-            return _tensor.apply(f"{reflected or name}_scalar", x, other)
+            return _tensor.apply(f"{reflected or name}_scalar", *promoted([x, other], to_float=name == "nf_div"))
         if hasattr(other, "__dlpack__"):
             raise TypeError("a tensor and another library's array do not mix; use neuralforge.tensor or from_dlpack")
         return NotImplemented
@@ -56,7 +77,9 @@ def _check_unshared(x: Tensor, result: Tensor) -> None:
 def _fitted(x: Tensor, result: Tensor) -> Tensor:
     if result.shape != x.shape:
         raise ShapeError(f"a result of shape {result.shape} cannot be written into {x.shape}; write x = x + y")
-    return result.to(x.dtype)  # autocast may have widened it
+    if result.dtype != x.dtype and kind(result.dtype) > kind(x.dtype):
+        raise DTypeError(f"a result of {result.dtype.name} cannot be written into {x.dtype.name}; write x = x + y")
+    return result.to(x.dtype)
 
 
 def _written(
@@ -105,9 +128,15 @@ def _in_place(operator: Callable[[Tensor, Tensor | float], Tensor]) -> Callable[
     return run
 
 
+def _tensors(x: Tensor, *others: Any) -> list[Any]:
+    """x and the others, with numbers made tensors, in their result type. None stays None."""
+    x, *rest = promoted([x, *others])
+    return [x, *(None if each is None else x._like(each) for each in rest)]
+
+
 def _bitwise(name: str) -> Callable[[Tensor, Tensor | float], Tensor]:
-    return lambda x, other: _tensor.apply(name, x, x._exactly(other))
+    return lambda x, other: _tensor.apply(name, *_tensors(x, other))
 
 
 def _reflected(name: str) -> Callable[[Tensor, float], Tensor]:
-    return lambda x, other: _tensor.apply(name, x._exactly(other), x)
+    return lambda x, other: _tensor.apply(name, *_tensors(x, other)[::-1])

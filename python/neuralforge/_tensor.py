@@ -27,10 +27,14 @@ from ._operators import (
     _in_place,
     _method,
     _operator,
+    _product,
+    _real,
     _reflected,
+    _tensors,
     _unary,
     _written,
 )
+from ._promotion import converted, promoted
 from ._shapes import Dims, Size, counted, spread
 from .errors import AutogradError, DTypeError, ShapeError
 
@@ -364,7 +368,7 @@ class Tensor(Handle):
             source = np.asarray(source, order="C")
             self._context._call("nf_write", self, source.ctypes.data, source.nbytes)
             return self
-        source = self._like(source)
+        source = converted(self._like(source), self.dtype)
         if source.device != self.device:
             host, other = (self, source) if self.device == "cpu" else (source, self)
             if non_blocking and host._is_pinned_for(other._context) and host.shape == other.shape:
@@ -392,14 +396,6 @@ class Tensor(Handle):
             return make(self._context, "nf_full", self.dtype, *counted(()), value)
         return value if isinstance(value, Tensor) else tensor(value, self.dtype, device=self._context)
 
-    def _exactly(self, value: Any) -> Tensor:
-        """_like, where PyTorch would widen the dtype for a number that it cannot hold."""
-        value = number(value)
-        cut = bool if self.dtype == DType.bool else int
-        if isinstance(value, (int, float)) and "float" not in self.dtype.name and value != cut(value):
-            raise DTypeError(f"{self.dtype.name} cannot hold {value}; convert the tensor with to()")
-        return self._like(value)
-
     def backward(self, gradient: Tensor | None = None, retain_graph: bool = False) -> None:
         """Adds this tensor's gradient to that of every Parameter that it depends on."""
         with Calling():
@@ -411,7 +407,7 @@ class Tensor(Handle):
         return _indexing.read(self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        _indexing.write(self, key, self._like(value))
+        _indexing.write(self, key, converted(self._like(value), self.dtype))
 
     def __iter__(self) -> Iterator[Tensor]:
         return (self[i] for i in range(len(self)))
@@ -438,11 +434,10 @@ class Tensor(Handle):
             raise AttributeError("a tensor's memory cannot be replaced; use data.copy_()")
 
     def contiguous(self) -> Tensor:
-        result = apply("nf_contiguous", self)
-        return as_view_of(self, result) if self.is_contiguous() else result
+        return self if self.is_contiguous() else self.clone()
 
     def reshape(self, *shape: Dims) -> Tensor:
-        return view("nf_reshape", self, *spread(shape))
+        return view("nf_reshape_writable", self, *spread(shape))
 
     def expand(self, *shape: Dims) -> Tensor:
         return view("nf_expand", self, *spread(shape))
@@ -461,8 +456,7 @@ class Tensor(Handle):
 
     def unfold(self, dimension: int, size: int, step: int) -> Tensor:
         """A copy, where PyTorch gives a view. It is read-only, since a write would miss this tensor."""
-        windows = apply("nf_sliding_windows", self, dimension, size, step)
-        return as_view_of(self, apply("nf_reshape", windows, *counted(windows.shape)))
+        return as_view_of(self, apply("nf_contiguous", apply("nf_sliding_windows", self, dimension, size, step)))
 
     def transpose(self, dim0: int, dim1: int) -> Tensor:
         return view("nf_transpose", self, dim0, dim1)
@@ -524,7 +518,7 @@ class Tensor(Handle):
 
     flatten, unflatten, squeeze, t = _composed.flatten, _composed.unflatten, _composed.squeeze, _composed.t
     view, expand_as, broadcast_to, swapaxes = _composed.view, _composed.expand_as, expand, transpose
-    view_as = reshape_as = _composed.reshape_as
+    view_as, reshape_as, ravel = _composed.view_as, _composed.reshape_as, _composed.ravel
     movedim, narrow, select = _composed.movedim, _composed.narrow, _composed.select
     chunk, unbind, diag, diagonal = _composed.chunk, _composed.unbind, _composed.diag, _composed.diagonal
     tile, repeat_interleave = _composed.tile, _composed.repeat_interleave
@@ -551,7 +545,7 @@ class Tensor(Handle):
     __lshift__, __rshift__, __invert__ = _bitwise("nf_shift_left"), _bitwise("nf_shift_right"), _unary("nf_bitwise_not")
     __iand__, __ior__, __ixor__ = _in_place(__and__), _in_place(__or__), _in_place(__xor__)
     __ilshift__, __irshift__ = _in_place(__lshift__), _in_place(__rshift__)
-    __neg__, __abs__, __matmul__ = _unary("nf_neg"), _unary("nf_abs"), _binary("nf_matmul")
+    __neg__, __abs__, __matmul__ = _unary("nf_neg"), _unary("nf_abs"), _product("nf_matmul")
 
     __rand__, __ror__, __rxor__, __pos__ = __and__, __or__, __xor__, clone
     __rlshift__, __rrshift__ = _reflected("nf_shift_left"), _reflected("nf_shift_right")
@@ -567,35 +561,35 @@ class Tensor(Handle):
     mm, bmm, mv, outer = _composed.mm, _composed.bmm, _composed.mv, _composed.outer
     isclose, allclose, equal = _composed.isclose, _composed.allclose, _composed.equal
     abs, sign, floor = _unary("nf_abs"), _unary("nf_sign"), _unary("nf_floor")
-    ceil, round, erf = _unary("nf_ceil"), _unary("nf_round"), _unary("nf_erf")
-    exp, log, log1p = _unary("nf_exp"), _unary("nf_log"), _unary("nf_log1p")
-    sqrt, rsqrt, sin, cos = _unary("nf_sqrt"), _unary("nf_rsqrt"), _unary("nf_sin"), _unary("nf_cos")
-    tan, asin, acos, atan = _unary("nf_tan"), _unary("nf_asin"), _unary("nf_acos"), _unary("nf_atan")
-    sinh, cosh, trunc = _unary("nf_sinh"), _unary("nf_cosh"), _unary("nf_trunc")
-    asinh, acosh, atanh = _unary("nf_asinh"), _unary("nf_acosh"), _unary("nf_atanh")
-    exp2, expm1, erfc = _unary("nf_exp2"), _unary("nf_expm1"), _unary("nf_erfc")
-    log2, log10, isinf = _unary("nf_log2"), _unary("nf_log10"), _unary("nf_isinf")
-    atan2, logaddexp = _binary("nf_atan2"), _binary("nf_logaddexp")
-    relu, sigmoid, tanh = _unary("nf_relu"), _unary("nf_sigmoid"), _unary("nf_tanh")
+    ceil, round, erf = _unary("nf_ceil"), _unary("nf_round"), _real("nf_erf")
+    exp, log, log1p = _real("nf_exp"), _real("nf_log"), _real("nf_log1p")
+    sqrt, rsqrt, sin, cos = _real("nf_sqrt"), _real("nf_rsqrt"), _real("nf_sin"), _real("nf_cos")
+    tan, asin, acos, atan = _real("nf_tan"), _real("nf_asin"), _real("nf_acos"), _real("nf_atan")
+    sinh, cosh, trunc = _real("nf_sinh"), _real("nf_cosh"), _unary("nf_trunc")
+    asinh, acosh, atanh = _real("nf_asinh"), _real("nf_acosh"), _real("nf_atanh")
+    exp2, expm1, erfc = _real("nf_exp2"), _real("nf_expm1"), _real("nf_erfc")
+    log2, log10, isinf = _real("nf_log2"), _real("nf_log10"), _unary("nf_isinf")
+    atan2, logaddexp = _binary("nf_atan2", to_float=True), _binary("nf_logaddexp")
+    relu, sigmoid, tanh = _unary("nf_relu"), _real("nf_sigmoid"), _real("nf_tanh")
     isnan, isfinite, logical_not = _unary("nf_isnan"), _unary("nf_isfinite"), _unary("nf_logical_not")
     logical_and, logical_or = _binary("nf_logical_and"), _binary("nf_logical_or")
-    logical_xor, dot = _binary("nf_logical_xor"), _binary("nf_dot")
+    logical_xor, dot = _binary("nf_logical_xor"), _product("nf_dot")
     minimum, maximum = _binary("nf_minimum"), _binary("nf_maximum")
 
     def clamp(self, min: Tensor | float | None = None, max: Tensor | float | None = None) -> Tensor:
-        min, max = -math.inf if min is None else min, math.inf if max is None else max
-        if not isinstance(min, Tensor) and not isinstance(max, Tensor):
-            return apply("nf_clamp", self, min, max)
-        low = None if not isinstance(min, Tensor) and min == -math.inf else self._exactly(min)
-        high = None if not isinstance(max, Tensor) and max == math.inf else self._exactly(max)
-        return apply("nf_clamp_tensor", self, low, high)
+        if isinstance(min, Tensor) or isinstance(max, Tensor):
+            return apply("nf_clamp_tensor", *_tensors(self, min, max))
+        x = promoted([self, min, max])[0]
+        return apply("nf_clamp", x, -math.inf if min is None else min, math.inf if max is None else max)
 
     clip, clamp_min, clamp_max = clamp, _composed.clamp_min, _composed.clamp_max
 
     def nan_to_num(self, nan: float = 0, posinf: float | None = None, neginf: float | None = None) -> Tensor:
         return apply("nf_nan_to_num", self, nan, *(math.nan if each is None else each for each in (posinf, neginf)))
 
-    def masked_fill(self, mask: Tensor, value: float) -> Tensor:
+    def masked_fill(self, mask: Tensor, value: Tensor | float) -> Tensor:
+        if isinstance(value, Tensor):
+            return value.reshape(()).to(self).where(mask, self)
         return apply("nf_masked_fill", self, mask, value)
 
     add_, sub_, mul_, div_, pow_ = _written(add), _written(sub), _written(mul), _written(div), _written(pow)
@@ -678,7 +672,7 @@ class Tensor(Handle):
 
     # ---- These come last, since they hide Python's own names from the rest of the class ----
 
-    max, min, type = _composed.largest, _composed.smallest, to
+    max, min, type = _composed.largest, _composed.smallest, _composed.of_type
     float, double, half = _converted(DType.float32), _converted(DType.float64), _converted(DType.float16)
     bfloat16, long, int = _converted(DType.bfloat16), _converted(DType.int64), _converted(DType.int32)
     bool, byte = _converted(DType.bool), _converted(DType.uint8)

@@ -59,6 +59,7 @@ def cast(d: Draw) -> Trial:
     "clone",
     "contiguous",
     "detach",
+    "diagonal",
     "reshape",
     "transpose",
     "permute",

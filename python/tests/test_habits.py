@@ -206,7 +206,7 @@ VIEWS: dict[str, Callable[[nf.Tensor], nf.Tensor]] = {
     "T": lambda x: x.T,
     "transpose": lambda x: x.transpose(0, 1),
     "flatten": lambda x: x.flatten(),
-    "contiguous": lambda x: x.contiguous(),
+    "view": lambda x: x.view(4),
     "expand": lambda x: x.expand(1, 2, 2),
     "split": lambda x: x.split(1)[0],
     "detach": lambda x: x.detach(),
@@ -320,7 +320,7 @@ def test_every_in_place_operator_writes_through_a_view(name: str) -> None:
 
 def test_a_copy_that_pytorch_makes_a_view_refuses_writes() -> None:
     x = nf.zeros(2, 4)
-    for part in x.unfold(1, 2, 2), x[nf.tensor(0)], x[nf.tensor(0), nf.tensor(1)]:
+    for part in x.unfold(1, 2, 2), x[nf.tensor(0)], x[nf.tensor(0), nf.tensor(1)], x.diagonal(), x.T.view(8):
         with pytest.raises(nf.errors.ReadOnlyError):
             part.copy_(1)
 
@@ -336,10 +336,21 @@ def test_an_index_of_rank_0_acts_as_an_int() -> None:
 
 def test_a_number_is_not_cut_to_fit_a_tensor() -> None:
     x = nf.tensor([1, 5])
-    for call in lambda: x & 1.5, lambda: x << 0.5, lambda: (x > 0) & 2, lambda: x.clamp(x * 0, 2.5):
-        with pytest.raises(nf.errors.DTypeError, match="cannot hold"):
+    for call in lambda: x & 1.5, lambda: x << 0.5, lambda: x.add_(0.5), lambda: x.div_(2), lambda: (x > 0).mul_(2):
+        with pytest.raises(nf.errors.DTypeError):
             call()
-    assert x.clamp(x * 0, 2.0).tolist() == [1, 2]
+    assert (x.clamp(x * 0, 2.5).tolist(), ((x > 0) & 2).tolist(), x.tolist()) == ([1, 2.5], [0, 0], [1, 5])
+
+
+def test_a_capture_promotes_and_writes_through_a_reshape(device: str) -> None:
+    x, counts = nf.zeros(2, 2, device=device), nf.arange(4, device=device)
+    with x.context.capture() as graph:
+        before = x + 1
+        x.view(-1).add_(counts / 2)
+        after = x * (x > 0.5)
+    graph.launch()
+    graph.launch()
+    assert (before.tolist(), after.tolist()) == ([[1, 1.5], [2, 2.5]], [[0, 1], [2, 3]])
 
 
 # ---- NumPy's scalars ----

@@ -3,6 +3,7 @@
 import collections
 import copy
 import importlib
+import operator
 from pathlib import Path
 from typing import Any
 
@@ -57,6 +58,14 @@ F.smooth_l1_loss(x, y, beta=0.5), F.binary_cross_entropy(x.sigmoid(), (y > 0).do
 nn.CrossEntropyLoss(v.detach().abs(), label_smoothing=0.1)(x, labels), nn.NLLLoss()(x, labels), nn.MSELoss()(x, y)
 nn.L1Loss(reduction="sum")(x, y), nn.SmoothL1Loss()(x, y), nn.HuberLoss(delta=0.5)(x, y), nn.CosineSimilarity()(x, y)
 nn.BCELoss()(x.sigmoid(), y.detach().sigmoid()), nn.BCEWithLogitsLoss()(x, y), nn.KLDivLoss(reduction="sum")(x, y.exp())
+(x.argmax(1) == labels).sum() / 4, x * (y > 0), 1.0 - labels, (x > 0) * 1.0, (x > 0) + 1, labels.byte() / 255, 2 / v
+labels > 1.5, labels**-0.5, 2.5 // (labels + 1), labels % 1.5, (x > 0) & 1, labels.int() << labels, labels.clamp(0.5)
+labels.sqrt(), m.exp(labels), labels.sigmoid(), labels.atan2(labels), m.maximum(x, m.tensor(0)), labels.clamp(v[0])
+m.cat([x.float(), y]), m.stack([labels, x[:, 0]]), m.where(x > 0, labels[:, None], 0.5), x.float().where(y > 0, y)
+m.where(x > 0, 1, 0.5), m.where(x > 0, x.float(), v[0]), x.masked_fill(y > 0, v[0].float()), x.t().ravel()
+(x.detach() / 64).half() * m.tensor(65536.0), labels.half() / m.tensor(65536.0), m.result_type(labels, 1.0) == m.float
+(x * 1).mul_(y > 0), m.zeros(4).add_(labels), m.zeros(4, dtype=m.int).copy_(labels * 1.5), labels.int().add_(labels)
+m.eye(2, requires_grad=True), m.arange(2.0, requires_grad=True), m.linspace(0, 1, 3, requires_grad=True)
 """.strip().splitlines()
 
 LAYERS = """
@@ -111,6 +120,38 @@ def test_expression(line: str) -> None:
         outcomes.append((results, gradients(results, [scope[name] for name in ("x", "y", "z", "images", "v")])))
     assert_same(outcomes[0][0], outcomes[1][0])
     assert_same(outcomes[0][1], outcomes[1][1], 1e-2 if "half" in line else 1e-6)  # PyTorch rounds a cast's gradient
+
+
+@pytest.mark.parametrize("op", [operator.add, operator.mul, operator.truediv, operator.lt])
+def test_promotion(op: Any) -> None:
+    def operands(m: Any) -> list[Any]:
+        dtypes = [m.bool, m.uint8, m.int32, m.int64, m.float16, m.bfloat16, m.float32, m.float64]
+        return [m.tensor(data).to(dtype) for dtype in dtypes for data in ([1, 4], 2)] + [3, 0.5]
+
+    def results(m: Any) -> list[Any]:
+        return [op(a, b) for a in operands(m) for b in operands(m)]
+
+    assert_same(results(nf), results(torch))
+
+
+WRITES = """
+a.view(-1)[::7] = 1
+a.flatten()[labels] = 2
+a.reshape(2, 12).add_(1)
+a[:, :4].reshape(4, 2, 2)[:, 0] = 3
+a.contiguous().zero_()
+b = a.t().reshape(-1); b += 1
+b = a.t().contiguous().view(2, 12); b *= 2
+a[:, 0] = labels
+""".strip().splitlines()
+
+
+@pytest.mark.parametrize("line", WRITES)
+def test_a_write_reaches_what_it_does_in_pytorch(line: str) -> None:
+    scopes = [names(m) | {"a": m.arange(24.0).reshape(4, 6), "b": None} for m in (nf, torch)]
+    for scope in scopes:
+        exec(line, scope)
+    assert_same(*([scope["a"], scope["b"]] for scope in scopes))
 
 
 def twins(make: Any) -> tuple[Any, Any]:
@@ -296,6 +337,7 @@ def test_modes() -> None:
 MISTAKES = """
 x.view(m.int64)
 x.mul("2")
+x.type()
 x.narrow(1, 4, 3)
 x.mm(z)
 z.t()

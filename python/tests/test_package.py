@@ -37,7 +37,7 @@ def test_the_context_is_usable_after_each_error(device: str, tmp_path: Path) -> 
     (tmp_path / "bad.npy").write_bytes(b"not an array at all")
     mistakes = [
         (errors.ShapeError, lambda: x @ x),
-        (errors.DTypeError, lambda: x + x.to(nf.int32)),
+        (errors.DTypeError, lambda: x @ x.T.to(nf.int32)),
         (errors.ArgumentError, lambda: nf.functional.dropout(x, 2)),
         (errors.BadIndexError, lambda: x[[5]].tolist()),
         (errors.BadIndexError, lambda: x[[5]].to("cpu")),

@@ -234,7 +234,7 @@ class Module:
         return next((value.context for _, value in self._state(False)), None) or context()
 
     def _make_buffers_writable(self) -> None:
-        """Replaces by a copy each buffer that a load could not write, such as the result of a reshape."""
+        """Replaces by a copy each buffer that a load could not write, such as the result of expand."""
         for _, module in self._walk():
             for name, value in module._loose(False):
                 try:
