@@ -89,18 +89,28 @@ static bool read_compressed_tensors(const nfi_llm_settings *s, nfi_quant_scheme 
 
 /* ---- The others ---- */
 
+/* AutoRound adds its settings to the GPTQ and AWQ folders that it writes. */
+#define AUTOROUND_KEYS                                                                                             \
+    "autoround_version, provider, data_type, scale_dtype, amp, iters, lr, minmax_lr, nsamples, seqlen, train_bs, " \
+    "gradient_accumulate_steps, low_gpu_mem_usage, enable_minmax_tuning, enable_norm_bias_tuning, "                \
+    "enable_quanted_input, quant_block_list, to_quant_block_names, act_bits, act_data_type, act_dynamic, "         \
+    "act_group_size, act_sym"
+
 #define GPTQ_KEYS                                                                                                   \
     "quant_method, bits, group_size, format, checkpoint_format, pack_dtype, desc_act, method, sym, lm_head, meta, " \
     "damp_percent, damp_auto_increment, true_sequential, static_groups, act_group_aware, dataset, tokenizer, "      \
     "batch_size, pad_token_id, model_seqlen, model_name_or_path, model_file_base_name, block_name_to_quantize, "    \
     "module_name_preceding_first_block, modules_in_block_to_quantize, cache_block_outputs, max_input_length, "      \
-    "backend, use_cuda_fp16, use_exllama, disable_exllama, exllama_config"
+    "backend, use_cuda_fp16, use_exllama, disable_exllama, exllama_config, " AUTOROUND_KEYS
 
 static bool read_integers(const nfi_llm_settings *s, nfi_quant_rule *rule) {
+    static const nfi_llm_unsupported inputs = {"act_bits", "16", "inputs that are rounded in GPTQ or AWQ"};
     int64_t bits = 4;
     *rule = (nfi_quant_rule){.block_rows = 1, .block_columns = 128, .in_words = true, .zero_points = true};
     const bool ok = nfi_quant_read_bits(s, "bits", &bits) && nfi_quant_read_group_size(s, &rule->block_columns) &&
-                    nfi_quant_allow(s, "pack_dtype", "int32");
+                    nfi_quant_allow(s, "pack_dtype", "int32") &&
+                    nfi_quant_allow(s, "data_type", "int, int_sym, int_asym") &&
+                    nfi_llm_refuse_unsupported(s, &inputs, 1);
     rule->format = bits == 4 ? NF_QUANT_INT4 : NF_QUANT_INT8;
     return ok;
 }

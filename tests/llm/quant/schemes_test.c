@@ -43,6 +43,8 @@ static const char *const bad_schemes[][2] = {
     {JSON({"quant_method": "gptq", "rotation": "hadamard"}), "\"rotation\" is \"hadamard\""},
     {JSON({"quant_method": "gptq", "dynamic": {"+:.*": {"bits": 8}}}), "\"dynamic\" is"},
     {JSON({"quant_method": "gptq", "pack_dtype": "int16"}), "\"pack_dtype\" is \"int16\""},
+    {JSON({"quant_method": "gptq", "data_type": "mx_fp"}), "\"data_type\" is \"mx_fp\""},
+    {JSON({"quant_method": "gptq", "act_bits": 4}), "\"act_bits\" is 4"},
     {JSON({"quant_method": "awq", "version": "gemv"}), "\"version\" is \"gemv\""},
     {JSON({"quant_method": "awq", "backend": "llm-awq"}), "\"backend\" is \"llm-awq\""},
     {JSON({"quant_method": "awq", "bits": 8}), "\"bits\" is 8"},
@@ -121,6 +123,11 @@ static void what_changes_nothing_is_allowed(void **state) {
     nf_ctx *c = *state;
     write_published(&gptq);
     change_tensor(c, "model", LAYER ".bias", nf_zeros(c, NF_F16, NF_DIMS(32)));
+    nf_llm_model_free(load_tiny_model(c, "model", NF_F32));
+    /* clang-format off */
+    write_published_config("llama", JSON({"quant_method": "gptq", "group_size": 16, "provider": "auto-round",
+                                          "data_type": "int", "act_bits": 16, "iters": 1000, "amp": true}));
+    /* clang-format on */
     nf_llm_model_free(load_tiny_model(c, "model", NF_F32));
 
     write_published(&words);
