@@ -17,7 +17,7 @@ endif()
 
 if(NF_WITH_LLM)
     file(GLOB nf_command_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cli/llm/*.c)
-    target_sources(nf_commands PRIVATE ${nf_command_sources})
+    target_sources(nf_commands PRIVATE ${nf_command_sources} src/cli/options/options.c)
     target_compile_definitions(nf_commands PUBLIC NFI_WITH_LLM)
     target_link_libraries(nf_commands PRIVATE neuralforge_llm_static)
 endif()

@@ -4,8 +4,8 @@ foreach(program vector_add custom_kernel classify fine_tune)
 endforeach()
 
 file(GLOB common_sources CONFIGURE_DEPENDS common/*.c)
-add_library(example_common STATIC ${common_sources})
-target_include_directories(example_common PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+add_library(example_common STATIC ${common_sources} ${PROJECT_SOURCE_DIR}/src/cli/options/options.c)
+target_include_directories(example_common PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src/cli/options)
 target_link_libraries(example_common PUBLIC neuralforge::neuralforge m)
 
 add_executable(priority priority.c)

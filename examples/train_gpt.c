@@ -77,8 +77,8 @@ int main(int argc, char **argv) {
     const language_model gpt = {
         .summary = "Trains a byte-level GPT on a text, then prints its held-out loss and a sample.\n"
                    "The same sizes and seed give the same weights and batches on every device.",
-        .default_layers = "6 / 2",
-        .default_width = "384 / 64",
+        .default_layers = "6 on a GPU, else 2",
+        .default_width = "384 on a GPU, else 64",
         .default_lr = "by width: 0.001 at 384",
         .has_heads = true,
         .complete = complete,

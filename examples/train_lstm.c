@@ -26,7 +26,7 @@ int main(int argc, char **argv) {
     const language_model lstm = {
         .summary = "Trains a byte-level LSTM on a text, then prints its held-out loss and a sample.",
         .default_layers = "2",
-        .default_width = "512 / 128",
+        .default_width = "512 on a GPU, else 128",
         .default_lr = "by width: 0.003 at 512",
         .complete = complete,
         .build = build,

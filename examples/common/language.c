@@ -324,10 +324,10 @@ static void parse_options(language_options *o, int argc, char **argv, const lang
     const cli_option options[] = {
         {"--text", "the file to learn", "required", .word = &o->text},
         {"--device", "auto, cpu, cuda or cuda:N", "auto", .word = &o->device},
-        {"--dtype", "f32, or bf16 or f16 for mixed precision", "bf16 / f32", .dtype = &o->dtype},
-        {"--steps", "optimizer steps", "1500 / 600", .integer = &o->steps, 1, INT32_MAX},
-        {"--batch", "sequences a step, over all ranks", "64 / 16", .integer = &o->batch, 1, 1 << 20},
-        {"--context", "bytes a sequence", "256 / 64", .integer = &o->context, 1, 1 << 20},
+        {"--dtype", "f32, or bf16 or f16 for mixed precision", "bf16 on a GPU, else f32", .dtype = &o->dtype},
+        {"--steps", "optimizer steps", "1500 on a GPU, else 600", .integer = &o->steps, 1, INT32_MAX},
+        {"--batch", "sequences a step, over all ranks", "64 on a GPU, else 16", .integer = &o->batch, 1, 1 << 20},
+        {"--context", "bytes a sequence", "256 on a GPU, else 64", .integer = &o->context, 1, 1 << 20},
         {"--dropout", "from 0 to below 1", "0", .fraction = &o->dropout},
         {"--lr", "peak learning rate", kind->default_lr, .positive = &o->lr},
         {"--seed", "for weights, batches and the sample", "1", .integer = &o->seed, 0, INT64_MAX},
@@ -381,10 +381,6 @@ int language_main(int argc, char **argv, const language_model *kind) {
     setvbuf(stderr, NULL, _IOLBF, 0); /* so that ranks complain in whole lines */
     trainer t = {.kind = kind};
     parse_options(&t.o, argc, argv, kind);
-    if (!t.o.text) {
-        complain("name a text to learn with --text FILE; --help lists the options");
-        return EXIT_USAGE;
-    }
 
     t.c = open_context(t.o.device);
     t.comm = nf_comm_new(t.c, NULL);

@@ -1,8 +1,8 @@
 /* neuralforge finetune: trains a model or a LoRA adapter on a text or on chats. */
 #include "cli/llm/commands.h"
-#include "cli/llm/options.h"
 #include "cli/llm/stopping.h"
 #include "cli/llm/training_progress.h"
+#include "cli/options/options.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -28,7 +28,7 @@ typedef struct {
 static void parse(job *j, int argc, char **argv) {
     nf_llm_trainer_opts *r = &j->run;
     bool fp8 = false;
-    const nfi_cli_option options[] = {
+    const cli_option options[] = {
         {"--model", "a Hugging Face folder", "required", .word = &j->model},
         {"--text", "a text file to learn", NULL, .word = &j->text},
         {"--chats", "or JSON Lines of chats, whose replies it learns", NULL, .word = &j->chats, .excludes = "--text"},
@@ -62,10 +62,10 @@ static void parse(job *j, int argc, char **argv) {
          INT32_MAX},
         {"--show-rows", "print each step's tokens as JSON Lines, and do not train", .given = &j->show_rows},
     };
-    nfi_cli_parse(argc, argv,
-                  "Trains a model or a LoRA adapter, and saves a folder that transformers or PEFT loads.\n"
-                  "Of two defaults, the first is for a GPU and the second for the CPU.",
-                  options, NFI_COUNT(options));
+    cli_parse(argc, argv,
+              "Trains a model or a LoRA adapter, and saves a folder that transformers or PEFT loads.\n"
+              "Of two defaults, the first is for a GPU and the second for the CPU.",
+              options, NFI_COUNT(options));
     r->fp8 = fp8;
     const char *missing = !j->text && !j->chats ? "--text or --chats" : !j->out && !j->show_rows ? "--out" : NULL;
     if (missing)

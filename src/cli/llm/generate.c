@@ -29,7 +29,7 @@ typedef struct {
 } generation;
 
 static void parse(generation *g, int argc, char **argv) {
-    const nfi_cli_option options[] = {
+    const cli_option options[] = {
         {"--prompt", "the text to continue", NULL, .word = &g->text},
         {"--text", "a file, in place of --prompt", NULL, .word = &g->file, .excludes = "--prompt"},
         {"--chat", "take the text as a user's message, and print the reply", NULL, .given = &g->is_chat},

@@ -1,7 +1,7 @@
 /* neuralforge quantize: writes a copy of a model's folder whose weights have 4 or 8 bits. */
 #include "cli/llm/commands.h"
-#include "cli/llm/options.h"
 #include "cli/llm/stopping.h"
+#include "cli/options/options.h"
 
 #include <inttypes.h>
 #include <neuralforge/llm.h>
@@ -54,7 +54,7 @@ int nfi_cli_quantize(int argc, char **argv) {
     nf_llm_quantize_opts opts = {.size = sizeof opts};
     const char *model = "", *format = "", *output = "";
     bool asymmetric = false;
-    const nfi_cli_option options[] = {
+    const cli_option options[] = {
         {"--model", "a Hugging Face folder", "required", .word = &model},
         {"--format", "int4, int8 or fp8", "required", .word = &format},
         {"--output", "a new or empty folder for the result", "required", .word = &output},
@@ -62,10 +62,10 @@ int nfi_cli_quantize(int argc, char **argv) {
          1 << 24},
         {"--asymmetric", "give integers a zero point beside each scale", .given = &asymmetric},
     };
-    nfi_cli_parse(argc, argv,
-                  "Rounds a model's linear layers to 4 or 8 bits, and saves a compressed-tensors folder that\n"
-                  "transformers also loads. It runs on the CPU.",
-                  options, NFI_COUNT(options));
+    cli_parse(argc, argv,
+              "Rounds a model's linear layers to 4 or 8 bits, and saves a compressed-tensors folder that\n"
+              "transformers also loads. It runs on the CPU.",
+              options, NFI_COUNT(options));
     opts.format = format_named(format);
     opts.asymmetric = asymmetric;
     if (!opts.format)

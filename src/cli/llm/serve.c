@@ -1,6 +1,6 @@
 /* neuralforge serve: a model and its adapters behind OpenAI's HTTP API. */
 #include "cli/llm/commands.h"
-#include "cli/llm/options.h"
+#include "cli/options/options.h"
 #include "llm/base/files.h"
 
 #include <inttypes.h>
@@ -26,7 +26,7 @@ static options parse_options(int argc, char **argv) {
     nf_llm_server_opts *s = &o.server;
     int64_t port = 8000;
     bool preload = false, fp8 = false;
-    const nfi_cli_option list[] = {
+    const cli_option list[] = {
         {"--model", "a Hugging Face folder", "required", .word = &o.folder},
         {"--adapters", "a folder of PEFT folders, whose names requests use", NULL, .word = &s->adapters},
         {"--name", "that requests call the base model", "its folder's", .word = &s->name},
@@ -58,8 +58,8 @@ static options parse_options(int argc, char **argv) {
         {"--drain-timeout", "seconds that requests may go on after SIGTERM", "60", .positive = &s->drain_timeout},
         {"--random-weights", "draw the weights, to measure speed without them", NULL, .given = &o.random_weights},
     };
-    nfi_cli_parse(argc, argv, "Serves a model and its LoRA adapters over HTTP, with OpenAI's API.", list,
-                  NFI_LLM_COUNT(list));
+    cli_parse(argc, argv, "Serves a model and its LoRA adapters over HTTP, with OpenAI's API.", list,
+              NFI_LLM_COUNT(list));
     s->port = port == 0 ? NF_LLM_ANY_PORT : (int)port;
     s->pool_bytes *= MIB;
     s->adapter_bytes *= MIB;

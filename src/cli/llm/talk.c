@@ -9,14 +9,14 @@
 
 enum { MOST_OWN_OPTIONS = 8 };
 
-void nfi_cli_talk_parse(nfi_cli_talk *talk, int argc, char **argv, const char *summary, const nfi_cli_option *own,
+void nfi_cli_talk_parse(nfi_cli_talk *talk, int argc, char **argv, const char *summary, const cli_option *own,
                         int count) {
     nfi_cli_talk *t = talk;
     *t = (nfi_cli_talk){.device = "auto", .seed = 1};
     t->tokens = t->top_k = -1;
     t->temperature = t->top_p = t->min_p = t->repetition_penalty = -1;
     static const char usual[] = "the folder's";
-    const nfi_cli_option common[] = {
+    const cli_option common[] = {
         {"--model", "a Hugging Face folder", "required", .word = &t->folder},
         {"--adapter", "the folder of a LoRA adapter", NULL, .word = &t->adapter},
         {"--device", "auto, cpu, cuda or cuda:N", "auto", .word = &t->device},
@@ -24,7 +24,8 @@ void nfi_cli_talk_parse(nfi_cli_talk *talk, int argc, char **argv, const char *s
         {"--tokens", "the most to generate", "the folder's, else 100 or a whole reply", .integer = &t->tokens, 1,
          INT32_MAX},
         {"--greedy", "always take the likeliest token", NULL, .given = &t->greedy},
-        {"--temperature", "divides the logits", usual, .positive = &t->temperature, .excludes = "--greedy"},
+        {"--temperature", "divides the logits; 0 is --greedy", usual, .nonnegative = &t->temperature,
+         .excludes = "--greedy"},
         {"--top-k", "keep the k likeliest; 0 for all", usual, .integer = &t->top_k, 0, INT32_MAX,
          .excludes = "--greedy"},
         {"--top-p", "keep the likeliest that add up to p", usual, .share = &t->top_p, .excludes = "--greedy"},
@@ -33,11 +34,11 @@ void nfi_cli_talk_parse(nfi_cli_talk *talk, int argc, char **argv, const char *s
         {"--repetition-penalty", "above 1, avoid the tokens so far", usual, .positive = &t->repetition_penalty},
         {"--seed", "for the draws", "1", .integer = &t->seed, 0, INT64_MAX},
     };
-    nfi_cli_option options[NFI_COUNT(common) + MOST_OWN_OPTIONS];
+    cli_option options[NFI_COUNT(common) + MOST_OWN_OPTIONS];
     assert(count <= MOST_OWN_OPTIONS);
     memcpy(options, common, sizeof common);
     memcpy(options + NFI_COUNT(common), own, (size_t)count * sizeof *own);
-    nfi_cli_parse(argc, argv, summary, options, NFI_COUNT(common) + count);
+    cli_parse(argc, argv, summary, options, NFI_COUNT(common) + count);
 }
 
 bool nfi_cli_talk_load_text(nfi_cli_talk *talk, bool is_chat) {

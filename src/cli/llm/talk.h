@@ -2,7 +2,8 @@
 #ifndef NFI_CLI_LLM_TALK_H
 #define NFI_CLI_LLM_TALK_H
 
-#include "cli/llm/options.h"
+#include "cli/commands.h"
+#include "cli/options/options.h"
 
 #include <neuralforge/llm.h>
 
@@ -24,7 +25,7 @@ typedef struct {
 } nfi_cli_talk;
 
 /* Sets up *talk, and parses the common options with the command's own, of which there are at most 8. */
-void nfi_cli_talk_parse(nfi_cli_talk *talk, int argc, char **argv, const char *summary, const nfi_cli_option *own,
+void nfi_cli_talk_parse(nfi_cli_talk *talk, int argc, char **argv, const char *summary, const cli_option *own,
                         int count);
 
 /* The tokenizer and, for a chat, the template; and then the model. Each leaves a failure in talk->error. */

@@ -1,6 +1,6 @@
 /* neuralforge tokenize: prints a text's token ids. */
 #include "cli/llm/commands.h"
-#include "cli/llm/options.h"
+#include "cli/options/options.h"
 #include "llm/base/files.h"
 
 #include <neuralforge/llm/tokenizer.h>
@@ -50,7 +50,7 @@ static bool tokenize(const request *r, const nf_tokenizer *tokenizer, const char
 
 int nfi_cli_tokenize(int argc, char **argv) {
     request r = {0};
-    const nfi_cli_option options[] = {
+    const cli_option options[] = {
         {"--model", "a Hugging Face folder", "required", .word = &r.folder},
         {"--prompt", "the text", NULL, .word = &r.prompt},
         {"--text", "a file, in place of --prompt", NULL, .word = &r.file, .excludes = "--prompt"},
@@ -59,7 +59,7 @@ int nfi_cli_tokenize(int argc, char **argv) {
         {"--literal", "special tokens that the text spells stay text", NULL, .given = &r.literal, .excludes = "--pair"},
         {"--table", "prints a line for each token: id, type, start, end and spelling", NULL, .given = &r.table},
     };
-    nfi_cli_parse(argc, argv, "Prints a text's token ids.", options, NFI_COUNT(options));
+    cli_parse(argc, argv, "Prints a text's token ids.", options, NFI_COUNT(options));
     if (!r.prompt && !r.file)
         return nfi_cli_fail(NFI_EXIT_USAGE, "--prompt TEXT or --text FILE is required; --help lists the options");
     nf_llm_error error;

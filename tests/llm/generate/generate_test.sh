@@ -39,6 +39,8 @@ generate "${greedy[@]}" --tokens 3 --logits logits.npy >/dev/null
 sample=$(generate --ids --top-p 0.9 --seed 5 --tokens 20)
 [[ $(generate --ids --top-p 0.9 --seed 5 --tokens 20) == "$sample" ]] || fail "one seed gave two samples"
 [[ $(generate --ids --top-p 0.9 --seed 6 --tokens 20) != "$sample" ]] || fail "two seeds gave one sample"
+[[ $(generate --ids --top-p 0.9 --temperature 0 --tokens 20) == "$(generate --ids --greedy --tokens 20)" ]] ||
+    fail "a temperature of 0 is not greedy"
 
 # A chat's first reply is that of --chat, which is that of the template's text.
 turns=$'<|im_start|>system\nS<|im_end|>\n<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n'

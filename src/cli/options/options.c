@@ -1,17 +1,20 @@
-#include "cli/llm/options.h"
+#include "options.h"
 
 #include <assert.h>
+#include <err.h>
 #include <errno.h>
+#include <getopt.h>
 #include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum { MAX_OPTIONS = 63 };
 
-#define REFUSE(...) exit(nfi_cli_fail(NFI_EXIT_USAGE, __VA_ARGS__))
+#define REFUSE(...) errx(EXIT_USAGE, __VA_ARGS__)
 
-static void set_integer(const nfi_cli_option *o, const char *word) {
+static void set_integer(const cli_option *o, const char *word) {
     char *end;
     errno = 0;
     *o->integer = strtoll(word, &end, 10);
@@ -19,9 +22,9 @@ static void set_integer(const nfi_cli_option *o, const char *word) {
         REFUSE("%s takes a whole number from %" PRId64 " to %" PRId64 ", not \"%s\"", o->flag, o->low, o->high, word);
 }
 
-static void set_dtype(const nfi_cli_option *o, const char *word) {
+static void set_dtype(const cli_option *o, const char *word) {
     const nf_dtype dtypes[] = {NF_F32, NF_BF16, NF_F16};
-    for (int i = 0; i < NFI_COUNT(dtypes); i++)
+    for (size_t i = 0; i < sizeof dtypes / sizeof *dtypes; i++)
         if (strcmp(word, nf_dtype_name(dtypes[i])) == 0) {
             *o->dtype = dtypes[i];
             return;
@@ -29,7 +32,7 @@ static void set_dtype(const nfi_cli_option *o, const char *word) {
     REFUSE("%s takes f32, bf16 or f16, not \"%s\"", o->flag, word);
 }
 
-static void set_real(const nfi_cli_option *o, const char *word) {
+static void set_real(const cli_option *o, const char *word) {
     char *end;
     double value = strtod(word, &end);
     if (end == word || *end || !isfinite(value))
@@ -44,7 +47,7 @@ static void set_real(const nfi_cli_option *o, const char *word) {
         REFUSE("%s takes a number above 0 and up to 1, not \"%s\"", o->flag, word);
 }
 
-static void set_option(const nfi_cli_option *o, const char *word) {
+static void set_option(const cli_option *o, const char *word) {
     if (o->given && *word)
         REFUSE("%s takes no value", o->flag);
     if (o->word && !*word)
@@ -61,9 +64,12 @@ static void set_option(const nfi_cli_option *o, const char *word) {
         set_real(o, word);
 }
 
-static void print_help(const char *command, const char *summary, const nfi_cli_option *options, int count) {
-    printf("Usage: neuralforge %s [options]\n%s\n\n", command, summary);
-    for (const nfi_cli_option *o = options; o < options + count; o++) {
+static void print_help(const char *command, const char *summary, const cli_option *options, int count) {
+    printf("Usage: %s ", program_invocation_short_name);
+    if (strcmp(command, program_invocation_name) != 0)
+        printf("%s ", command);
+    printf("[options]\n%s\n\n", summary);
+    for (const cli_option *o = options; o < options + count; o++) {
         const char *value = o->given ? "" : o->integer ? "N" : o->word || o->dtype ? "NAME" : "X";
         printf("  %s %-*s %s", o->flag, 22 - (int)strlen(o->flag), value, o->help);
         if (o->fallback)
@@ -73,7 +79,7 @@ static void print_help(const char *command, const char *summary, const nfi_cli_o
 }
 
 /* The count if there is none. */
-static int find_option(const nfi_cli_option *options, int count, const char *flag, size_t length) {
+static int find_option(const cli_option *options, int count, const char *flag, size_t length) {
     int i = 0;
     while (i < count && (strlen(options[i].flag) != length || strncmp(flag, options[i].flag, length) != 0))
         i++;
@@ -81,9 +87,9 @@ static int find_option(const nfi_cli_option *options, int count, const char *fla
 }
 
 /* `given` has a bit for each option. */
-static void check_combination(const nfi_cli_option *options, int count, uint64_t given) {
+static void check_combination(const cli_option *options, int count, uint64_t given) {
     for (int i = 0; i < count; i++) {
-        const nfi_cli_option *o = &options[i];
+        const cli_option *o = &options[i];
         if (!(given >> i & 1)) {
             if (o->fallback && strcmp(o->fallback, "required") == 0)
                 REFUSE("%s is required; --help lists the options", o->flag);
@@ -96,7 +102,7 @@ static void check_combination(const nfi_cli_option *options, int count, uint64_t
     }
 }
 
-void nfi_cli_parse(int argc, char **argv, const char *summary, const nfi_cli_option *options, int count) {
+void cli_parse(int argc, char **argv, const char *summary, const cli_option *options, int count) {
     assert(count <= MAX_OPTIONS);
     struct option table[MAX_OPTIONS + 1] = {0};
     for (int i = 0; i < count; i++) /* set_option refuses a value that is not wanted, and one that is missing */
@@ -106,7 +112,9 @@ void nfi_cli_parse(int argc, char **argv, const char *summary, const nfi_cli_opt
     for (int at = optind = 1; at < argc; at = optind) {
         if (strcmp(argv[at], "--help") == 0 || strcmp(argv[at], "-h") == 0) {
             print_help(argv[0], summary, options, count);
-            exit(fflush(stdout) == 0 ? EXIT_SUCCESS : nfi_cli_fail(EXIT_FAILURE, "the output could not be written"));
+            if (fflush(stdout) != 0 || ferror(stdout))
+                errx(EXIT_FAILURE, "cannot write the output");
+            exit(EXIT_SUCCESS);
         }
         /* getopt_long also takes abbreviations, but then a new option could change what an old command line means. */
         const size_t length = strcspn(argv[at], "=");

@@ -1,10 +1,11 @@
-/* The options of the commands for language models, as tables. */
-#ifndef NFI_CLI_LLM_OPTIONS_H
-#define NFI_CLI_LLM_OPTIONS_H
+/* A program's options, as a table. The examples compile this folder too, so it uses only the public headers. */
+#ifndef NFI_CLI_OPTIONS_H
+#define NFI_CLI_OPTIONS_H
 
-#include "cli/commands.h"
-
+#include <neuralforge/neuralforge.h>
 #include <stdbool.h>
+
+enum { EXIT_USAGE = 2 };
 
 /* One option, with exactly one of the pointers set. What it points to is left alone unless the option is given. */
 typedef struct {
@@ -19,11 +20,11 @@ typedef struct {
     const char **word;
     bool *given;                  /* of an option that takes no value */
     const char *excludes, *needs; /* another option's flag, or NULL */
-} nfi_cli_option;
+} cli_option;
 
-/* Takes "--flag value" and "--flag=value", with no abbreviations, for at most 63 options. argv[0] is the command's
- * name. Exits after --help, which prints the summary and the options, and with NFI_EXIT_USAGE after saying what is
- * wrong. */
-void nfi_cli_parse(int argc, char **argv, const char *summary, const nfi_cli_option *options, int count);
+/* Takes "--flag value" and "--flag=value", with no abbreviations, for at most 63 options. argv[0] is the name of the
+ * program or of its subcommand. Exits after --help, which prints the summary and the options, and with EXIT_USAGE after
+ * saying what is wrong. */
+void cli_parse(int argc, char **argv, const char *summary, const cli_option *options, int count);
 
 #endif
