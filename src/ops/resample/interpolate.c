@@ -38,15 +38,20 @@ static nfi_filter unchanged(int length) {
     return (nfi_filter){.step = 1, .in = length, .out = length, .kind = NFI_FILTER_NEAREST};
 }
 
-static nfi_filter filter_for(nf_interpolation mode, uint32_t flags, int in, int out, double scale) {
+/* Whether an axis that keeps its length still follows its scale, as in most of PyTorch's kernels for this filter. */
+static bool always_scales(const nfi_filter *f, int axes) {
+    return f->kind == NFI_FILTER_NEAREST ? axes != 2
+                                         : f->kind == NFI_FILTER_NEAREST_EXACT || f->kind == NFI_FILTER_CUBIC;
+}
+
+static nfi_filter filter_for(nf_interpolation mode, uint32_t flags, int axes, int in, int out, double scale) {
     _Static_assert(NFI_ORDINAL(NF_INTERPOLATE_AREA) == NFI_FILTER_AREA, "the filters start with the modes");
     nfi_filter f = {scale > 0 ? 1 / scale : (double)in / out, in, out, NFI_ORDINAL(mode), !!(flags & NF_ALIGN_CORNERS)};
     if (f.aligned)
         f.step = out > 1 ? (double)(in - 1) / (out - 1) : 0;
     if (flags & NF_ANTIALIAS)
         f.kind = mode == NF_INTERPOLATE_CUBIC ? NFI_FILTER_SMOOTH_CUBIC : NFI_FILTER_SMOOTH_LINEAR;
-    /* As in PyTorch, an axis that keeps its length ignores its scale. */
-    return in == out && (f.step == 1 || f.kind != NFI_FILTER_CUBIC) ? unchanged(in) : f;
+    return in == out && (f.step == 1 || !always_scales(&f, axes)) ? unchanged(in) : f;
 }
 
 static bool check_mode(nf_ctx *c, nf_interpolation mode, uint32_t flags, nf_dtype dtype) {
@@ -88,7 +93,7 @@ static bool read_filters(nf_ctx *c, const int64_t *lengths, int nlengths, nf_int
                          "%s: a scale is %g, but must be 0 or at least 2^-30", op, scale))
             return false;
         shape->dims[2 + i] = (int64_t)out;
-        filters[MOST_AXES - axes + i] = filter_for(mode, opts->flags, (int)in, (int)out, scale);
+        filters[MOST_AXES - axes + i] = filter_for(mode, opts->flags, axes, (int)in, (int)out, scale);
     }
     return nfi_check_dims(c, op, shape->dims, shape->ndim);
 }
