@@ -24,7 +24,7 @@ enum {
 
 /** Loads each parameter and buffer of `module` from `archive`, and converts float dtypes. A tied parameter needs one of
  * its names, and if there are several they must hold the same bytes. A load that would match no tensor is always
- * refused.
+ * refused. If a read fails part way through a load of more than 16 MiB, the error says that tensors may be overwritten.
  * @param prefix nullable: goes before each path, and names without it are ignored. "model." takes the weights of a
  *     checkpoint.
  * @param flags any of NF_LOAD_ALLOW_MISSING and NF_LOAD_ALLOW_EXTRA
@@ -56,7 +56,8 @@ NF_API nf_status nf_checkpoint_save(nf_ctx *c, const nf_training_state *state, c
 
 /** Restores all of `state` from `archive`, and fills in its position. The run must be built as the saved one was: the
  * same tensors, dtypes and settings of layers, and optimizers of the same kinds and groups, with clipping and loss
- * scaling on or off alike. The device may differ. Every later release loads what this one saves.
+ * scaling on or off alike. The device may differ. Every later release loads what this one saves. A read that
+ * fails part way is as in nf_module_load.
  * @returns_status */
 NF_API nf_status nf_checkpoint_load(nf_ctx *c, const nf_training_state *state, nf_archive *archive);
 

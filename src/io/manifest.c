@@ -271,8 +271,8 @@ static bool read_entry(nf_ctx *c, const loader *l, const nfi_manifest_entry *e, 
     const uint64_t skip = e->share.count ? (uint64_t)e->share.first * nf_dtype_size(e->stored.dtype) : 0;
     nfi_error error = {0};
     if (nfi_file_read(e->source, skip + done, bytes, count, &error) != NF_OK)
-        nfi_fail(&c->error, error.status, "%s: %s%s", l->op, error.message,
-                 l->ahead ? "" : ". Some tensors were already overwritten, so load again before using them");
+        nfi_fail(&c->error, error.status, "%s: %s%s", l->op,
+                 l->ahead ? "" : "some tensors may be overwritten, so load again before using them: ", error.message);
     return nfi_healthy(c);
 }
 
