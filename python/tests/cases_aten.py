@@ -196,6 +196,7 @@ IN_PLACE: list[Case] = [
     lambda a, d: written(a, lambda y: y.add_(d).pow_(2).div_(3)),
     lambda m, n: written(m, lambda y: y.__iand__(n).__ior__(~n)),
     lambda a: written(a, lambda y: y.diagonal().sub_(1)),
+    lambda a, i: (written(a, lambda y: y.fill_diagonal_(-2.5)), written(i.T, lambda y: y.fill_diagonal_(7))),
     lambda a: written(a, lambda y: y.as_strided((2, 2), (5, 2), 1).mul_(3)),
     lambda i: written(i, lambda y: y.unfold(1, 2, 2).add_(1)),
     lambda a: written(a, lambda y: y.unsqueeze_(0).transpose_(1, 2)),
@@ -203,6 +204,7 @@ IN_PLACE: list[Case] = [
 ]
 
 ASSEMBLY: list[Case] = [
+    lambda seq: (seq.fliplr(), seq.flipud()),
     *each("cat concat concatenate stack hstack vstack", lambda op: lambda a, b: op([a, b])),
     lambda a, v: (torch.cat([a.new_zeros(0), a, a], -1), torch.hstack([v, v]), torch.vstack([v, a])),
     lambda a, m: (a.flip(0, 1), a.tril(), a.triu(1), m.triu(-1), a.roll(1), a.roll((1, -5), (0, 1))),
@@ -352,6 +354,9 @@ IMAGES: list[Case] = [
     *each("adaptive_avg_pool3d _adaptive_avg_pool3d adaptive_max_pool3d", lambda op: lambda vol: op(vol, [2, 4, 3])),
     lambda seq: [F.interpolate(seq, 10, mode=mode) for mode in ("nearest", "nearest-exact", "linear", "area")],
     lambda img: [F.interpolate(img, None, 1.7, mode) for mode in ("nearest", "nearest-exact", "bilinear", "bicubic")],
+    # This scale keeps the lengths. PyTorch's backward pass then ignores it in the mode "nearest", unlike its forward.
+    lambda seq, vol: [F.interpolate(x.detach(), None, 1.125, "nearest") for x in (seq, vol)],
+    lambda img: F.interpolate(img, None, 1.125, "nearest-exact"),
     lambda img: [F.interpolate(img, (3, 4), mode=mode, antialias=True) for mode in ("bilinear", "bicubic")],
     lambda vol: [F.interpolate(vol, (3, 7, 5), mode=mode) for mode in ("nearest", "nearest-exact", "trilinear")],
     lambda img: (aten.upsample_bilinear2d(img, [9, 8], True), aten.upsample_bilinear2d(img, [10, 8], False, 1.7, 1.2)),

@@ -121,6 +121,19 @@ def test_in_place_ops_reach_views_buffers_and_inputs(device: str, path: Path, fo
     assert_follows(loaded, model, device, x, log)
 
 
+def test_writes_pass_through_a_dropout_that_is_off(device: str, path: Path) -> None:
+    def forward(self: Any, x: Any) -> Any:
+        y = self.linear(x) * 1
+        left, right = y[:, :2], y[:, 2:]
+        first, second = F.dropout(left, 0.5, training=False), F.dropout(right, 0.0)
+        first += 1
+        right *= 2
+        return y, second + 0
+
+    model, x = module(forward, linear=nn.Linear(3, 4)), torch.randn(2, 3)
+    assert_follows(nf.ExportedModel(save(path, model, x, device=device), device=device), model, device, x)
+
+
 def test_writes_pass_through_views_of_a_list(device: str, path: Path) -> None:
     def forward(self: Any, x: Any) -> Any:
         y = self.linear(x) * 1

@@ -36,6 +36,11 @@ nf_tensor *nfi_aten_flip(nfi_node_call *call) {
     return axes.n ? nf_flip(call->c, nfi_aten_self(call), axes.at, axes.n) : nfi_aten_self(call);
 }
 
+/* The variant is the axis. */
+nf_tensor *nfi_aten_flip_axis(nfi_node_call *call) {
+    return nf_flip(call->c, nfi_aten_self(call), NF_DIMS(call->op->variant));
+}
+
 nf_tensor *nfi_aten_rot90(nfi_node_call *call) {
     nf_ctx *c = call->c;
     nf_tensor *x = nfi_aten_self(call);

@@ -44,6 +44,16 @@ nf_tensor *nfi_aten_diagonal_scatter(nfi_node_call *call) {
     return write_at(call->c, x, diagonal(call, places_in(call->c, x)), nfi_aten_tensor_at(call, 1));
 }
 
+nf_tensor *nfi_aten_fill_diagonal(nfi_node_call *call) {
+    nf_ctx *c = call->c;
+    nf_tensor *x = nfi_aten_self(call);
+    if (!nfi_aten_require(call, nfi_rank(x) == 2 && !nfi_arg_bool(call, "wrap", false),
+                          "wrapping, or a self that is not a matrix, is not supported"))
+        return NULL;
+    return nf_where(c, nf_eye(c, NF_BOOL, nf_dim(x, 0), nf_dim(x, 1)),
+                    nfi_aten_filler(call, nfi_arg(call, "fill_value"), nf_tensor_dtype(x)), x);
+}
+
 /* The last axis becomes the diagonal of a matrix. */
 nf_tensor *nfi_aten_diag_embed(nfi_node_call *call) {
     nf_ctx *c = call->c;

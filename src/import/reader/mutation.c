@@ -35,9 +35,14 @@ static bool same_strides(const nfi_view *a, const nfi_view *b) {
     return true;
 }
 
+/* These give their operand's memory whatever the strides. A file may record a dropout's as those of a dense copy. */
+static bool ignores_strides(const nfi_aten_op *op) {
+    return op->traits & ALWAYS_VIEWS || strstr(op->name, "detach") || strstr(op->name, "dropout");
+}
+
 /* Whether it turns on strides that the file does not give. Such a result counts as a view, until that matters. */
 static bool is_doubtful(const nfi_step *step, int result) {
-    return !(step->op->traits & ALWAYS_VIEWS) && !strstr(step->op->name, "detach") &&
+    return !ignores_strides(step->op) &&
            !(step->operands[0].slot->type->has_example && step->results[result]->type->has_example);
 }
 
@@ -52,7 +57,7 @@ bool nfi_step_is_view(const nfi_step *step, int result) {
     if (from->example.dtype != to->example.dtype || strcmp(from->device, to->device) != 0 || is_set(step, "copy") ||
         (is_set(step, "train") && is_set(step, "p")))
         return false;
-    if (!from->has_example || !to->has_example)
+    if (ignores_strides(step->op) || !from->has_example || !to->has_example)
         return true;
     nfi_view view = from->example;
     if (traits & NFI_ATEN_SAME)
