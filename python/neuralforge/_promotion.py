@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from ._tensor import Tensor
 
 HALVES = (DType.float16, DType.bfloat16)
-_ORDER = (DType.bool, DType.uint8, DType.int32, DType.int64, *HALVES, DType.float32, DType.float64)
+_FLOATS = (*HALVES, DType.float32, DType.float64)
+_ORDER = (DType.bool, DType.uint8, DType.int32, DType.int64, *_FLOATS)
 
 
 def kind(dtype: DType) -> int:
@@ -47,9 +48,10 @@ def promoted(operands: Iterable[Any], *, to_float: bool = False) -> list[Any]:
     """The operands, with the tensors among them in their result type. With to_float, that is float32 for integers."""
     operands = list(operands)
     dtypes = {each.dtype for each in operands if isinstance(each, _tensor.Tensor)}
-    all_float = all(dtype.is_floating_point for dtype in dtypes)
-    if not dtypes.isdisjoint(STORED_ONLY) or (all_float and (len(dtypes) < 2 or _modes.current()[1])):
-        return operands  # under autocast, C converts floats
+    if dtypes.issubset(_FLOATS) and (len(dtypes) < 2 or _modes.current()[1]):  # under autocast, C converts floats
+        return operands
+    if not dtypes.isdisjoint(STORED_ONLY):
+        return operands
     dtype = result_type(*operands)
     if to_float and not dtype.is_floating_point:
         dtype = DType.float32
