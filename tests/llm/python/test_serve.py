@@ -95,11 +95,12 @@ def test_other_spellings_of_a_prompt(client: openai.OpenAI, root: Path) -> None:
     neutral = {"n": 1, "presence_penalty": 0.0, "logit_bias": {}, "echo": False, "logprobs": None, "user": "me"}
     assert complete(client, **neutral) == complete(client)
 
-    def chat(*messages: Any) -> tuple[str | None, int]:
-        reply = client.chat.completions.create(model="tiny", messages=messages, max_tokens=9)
+    def chat(*messages: Any, **fields: Any) -> tuple[str | None, int]:
+        reply = client.chat.completions.create(model="tiny", messages=messages, max_tokens=9, **fields)
         assert reply.usage
         return reply.choices[0].message.content, reply.usage.prompt_tokens
 
+    assert chat(*HELLO, metadata={}, modalities=["text"], parallel_tool_calls=True) == chat(*HELLO)
     parts = [{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]
     assert chat({"role": "developer", "content": parts}) == chat({"role": "system", "content": "a\nb"})
     echoed = client.chat.completions.create(model="tiny", messages=HELLO, max_tokens=3).choices[0].message

@@ -43,6 +43,9 @@ static const struct {
     {"top_logprobs", CHAT, "0"},
     {"response_format", CHAT, "{\"type\": \"text\"}"},
     {"store", CHAT, "false"},
+    {"metadata", CHAT, "{}"},
+    {"modalities", CHAT, "[\"text\"]"},
+    {"parallel_tool_calls", CHAT, NULL}, /* which asks for nothing while there are no tools */
     {"tools", CHAT, "[]"},
     {"tool_choice", CHAT, "\"none\""},
 };
