@@ -160,6 +160,17 @@ def test_a_write_to_part_of_an_overlapping_view_is_refused(path: Path, spread: C
         nf.ExportedModel(save(path, module(forward), torch.randn(4)), device="cpu")
 
 
+def test_copies_of_a_norms_statistics_keep_their_values(device: str, path: Path) -> None:
+    def forward(self: Any, x: Any) -> Any:
+        self.before.copy_(self.norm.running_mean)
+        variance = self.norm.running_var.to(x.dtype, copy=True)
+        joined = torch.cat([self.norm.running_var])
+        return self.norm(x) + self.before, variance + 0, joined + 0
+
+    model, x = module(forward, norm=nn.BatchNorm1d(3, affine=False), before=torch.zeros(3)), torch.randn(5, 3)
+    assert_follows(nf.ExportedModel(save(path, model, x, device=device), device=device), model, device, x)
+
+
 def test_a_norm_updates_statistics_that_the_model_has_just_made(device: str, path: Path) -> None:
     def forward(self: Any, x: Any) -> Any:
         mean, variance = x.new_zeros(3), x.new_ones(3)

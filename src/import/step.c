@@ -1,5 +1,7 @@
 #include "import/step.h"
 
+#include "import/reader/mutation.h"
+
 #include <string.h>
 
 /* ---- Arguments ---- */
@@ -86,6 +88,26 @@ static void make_statistics_writable(const nfi_model_run *run, const nfi_step *s
     }
 }
 
+static bool shares_memory(const nfi_value *value, const nf_tensor *t) {
+    for (int i = 0; value->kind == NFI_VALUE_LIST && i < value->count; i++)
+        if (shares_memory(&value->items[i], t))
+            return true;
+    return value->kind == NFI_VALUE_TENSOR && value->tensor && nfi_storage_of(value->tensor) == nfi_storage_of(t);
+}
+
+/* A handler may give a view where PyTorch copies. If that is of a norm's statistics, it would follow their update. */
+static void part_from_statistics(const nfi_model_run *run, const nfi_step *step, nfi_node_call *call) {
+    if (!run->model->program.is_training || step->op->traits & (NFI_ATEN_VIEW | NFI_ATEN_ITEM_VIEWS) ||
+        call->result_count != 1 || !step->results[0] || nfi_step_is_view(step, 0))
+        return;
+    nfi_value *result = &call->results[0];
+    if (result->kind != NFI_VALUE_TENSOR || !result->tensor || nf_needs_grad(result->tensor))
+        return;
+    for (int i = 0; i < call->argument_count && result->tensor; i++)
+        if (shares_memory(&call->arguments[i].value, result->tensor))
+            result->tensor = nf_clone(run->c, result->tensor);
+}
+
 /* A layer norm needs its input row-major. If later steps take that copy too, a residual stream that started transposed
  * is not copied again in every layer. */
 static void keep_row_major(const nfi_model_run *run, const nfi_step *step, nfi_argument *arguments) {
@@ -109,6 +131,7 @@ static void run_aten(const nfi_model_run *run, const nfi_step *step, nfi_node_ca
         run_adapted(call, layer);
     else
         step->op->run(call);
+    part_from_statistics(run, step, call);
     if (step->in_place)
         cast_floats(run->c, &call->results[0], nf_tensor_dtype(arguments[0].value.tensor));
 }
