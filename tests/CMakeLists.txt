@@ -131,6 +131,7 @@ foreach(tier mma portable)
     nf_add_gpu_shards(linear_gelu.cuda.${tier} linear_gelu_test 2 f16 ENVIRONMENT NF_KERNELS=${tier})
     nf_add_gpu_shards(attention.cuda.${tier} attention_test 4 _tiers/bf16 ENVIRONMENT NF_KERNELS=${tier})
 endforeach()
+nf_add_test(quant_product.cuda.mma PROGRAM quant_product_test GPU ARGS cuda ENVIRONMENT NF_KERNELS=mma)
 nf_add_gpu_shards(attention.cuda.mma_f16 attention_test 1 d64_causal /f16 ENVIRONMENT NF_KERNELS=mma)
 nf_add_gpu_shards(attention.cuda.portable_f32 attention_test 1 d64_causal /f32 ENVIRONMENT NF_KERNELS=portable)
 

@@ -5,6 +5,9 @@
 // the tensor cores. Each quad of lanes has a run of columns within one group. Its runs of two lines are two rows of
 // the first factor, and its run of x is a column of the second, so the sums that are wanted lie on the diagonal. The
 // scale and the zero point are applied to those, in f32.
+//
+// The factors are in f16 whatever DTYPE is, since that takes the fewest instructions. A power of two brings each run of
+// x to the top of f16's range, where an element is off by at most 2^-35 of the run's sum of magnitudes.
 #include "kernels/common/mma.cuh"
 #include "kernels/decode/matvec.cuh"
 #include "kernels/quant/pairs.cuh"
@@ -22,26 +25,48 @@ DEVICE f32 diagonal_of(const f32 (&sums)[4], int line) {
     return threadIdx.x / 4 % 2 ? odd : even;
 }
 
-template <class T> struct PairedInput {
+constexpr int WORD_PAIRS = PER_WORD / 2, EXPONENT = cheap_exponent<VALUE>(0);
+constexpr int ODD_EXPONENT = cheap_exponent<VALUE>(1) - EXPONENT; // what odd pairs of the weight have more
+
+DEVICE f32 power_of_two(int exponent) {
+    return __uint_as_float((u32)(127 + exponent) << 23);
+}
+
+// What to take from the exponents of the quad's run, so that all of it fits f16.
+DEVICE int surplus_exponent(const f32 (&values)[VEC]) {
+    f32 sums[4] = {};
+#pragma unroll
+    for (int i = 0; i < VEC; i++)
+        sums[i % 4] += fabsf(values[i]);
+    const int exponent = (int)(__float_as_uint(warp_sum<4>(sum_of<4>(sums))) >> 23) - 127;
+    return min(max(exponent - 14, -120), 127 + EXPONENT);
+}
+
+struct PairedInput {
     Rows values;
-    u32 pairs[ROWS][CHUNKS][VEC / 2]; // in the order of far_pair
+    u32 pairs[ROWS][CHUNKS][VEC / 2]; // in the order of cheap_pair
+    f32 units[ROWS][CHUNKS];          // of the tensor cores' sums
     f32 totals[ROWS][CHUNKS];         // over the quad
 
     __device__ __forceinline__ void prepare(int row) {
-        constexpr u32 ONES = powers_of_two<T>(0);
+        constexpr u32 EVEN = powers_of_two<f16>(0), ODD = powers_of_two<f16>(ODD_EXPONENT);
 #pragma unroll
         for (int chunk = 0; chunk < CHUNKS; chunk++) {
             u32(&own)[VEC / 2] = pairs[row][chunk];
+            const int surplus = surplus_exponent(values[row][chunk]);
             f32 sums[4] = {};
 #pragma unroll
             for (int i = 0; i < VEC / 2; i++) {
-                const int column = i / (PER_WORD / 2) * PER_WORD + i % (PER_WORD / 2);
-                own[i] = pack2<T>(values[row][chunk][column], values[row][chunk][column + PER_WORD / 2]);
+                const f32 *word = values[row][chunk] + i / WORD_PAIRS * PER_WORD;
+                const f32 factor = power_of_two(-surplus - i % 2 * ODD_EXPONENT);
+                own[i] = pack2<f16>(word[cheap_place<VALUE>(i % WORD_PAIRS, 0)] * factor,
+                                    word[cheap_place<VALUE>(i % WORD_PAIRS, 1)] * factor);
             }
 #pragma unroll
             for (int i = 0; i < VEC / 2; i += 2)
-                mma_16x8x16<T>(sums, {ONES, ONES, ONES, ONES}, own[i], own[i + 1]);
-            totals[row][chunk] = diagonal_of(sums, 0);
+                mma_16x8x16<f16>(sums, {EVEN, EVEN, ODD, ODD}, own[i], own[i + 1]);
+            units[row][chunk] = power_of_two(surplus - EXPONENT);
+            totals[row][chunk] = diagonal_of(sums, 0) * power_of_two(surplus);
         }
     }
 };
@@ -73,29 +98,29 @@ struct PackedLines {
         }
     }
 
-    template <class T> __device__ __forceinline__ u32 pair(int line, int chunk, int i) const {
-        return far_pair<T, VALUE>(words[line][chunk].items[i / (PER_WORD / 2)], i % (PER_WORD / 2));
+    __device__ __forceinline__ u32 pair(int line, int chunk, int i) const {
+        return cheap_pair<VALUE>(words[line][chunk].items[i / WORD_PAIRS], i % WORD_PAIRS);
     }
 
-    template <class T> __device__ __forceinline__ void multiply(const PairedInput<T> &x, Accumulators &acc) const {
+    __device__ __forceinline__ void multiply(const PairedInput &x, Accumulators &acc) const {
 #pragma unroll
         for (int turn = 0; turn < LINES * CHUNKS; turn += 2) {
             const int upper = turn % LINES, chunk = turn / LINES;
             f32 sums[ROWS][4] = {};
 #pragma unroll
             for (int i = 0; i < VEC / 2; i += 2) {
-                const u32 weights[4] = {pair<T>(upper, chunk, i), pair<T>(upper + 1, chunk, i),
-                                        pair<T>(upper, chunk, i + 1), pair<T>(upper + 1, chunk, i + 1)};
+                const u32 weights[4] = {pair(upper, chunk, i), pair(upper + 1, chunk, i), pair(upper, chunk, i + 1),
+                                        pair(upper + 1, chunk, i + 1)};
 #pragma unroll
                 for (int row = 0; row < ROWS; row++)
-                    mma_16x8x16<T>(sums[row], weights, x.pairs[row][chunk][i], x.pairs[row][chunk][i + 1]);
+                    mma_16x8x16<f16>(sums[row], weights, x.pairs[row][chunk][i], x.pairs[row][chunk][i + 1]);
             }
 #pragma unroll
             for (int i = 0; i < 2 * ROWS; i++) {
                 const int row = i / 2, line = upper + i % 2;
-                f32 sum = diagonal_of(sums[row], i % 2);
-                if (ZERO_POINTS || far_excess<VALUE> != 0)
-                    sum = fmaf(-(f32)(far_excess<VALUE> + zero_points[line][chunk]), x.totals[row][chunk], sum);
+                const f32 offset = (f32)(unsigned_excess<VALUE> + zero_points[line][chunk]);
+                const f32 excess = ZERO_POINTS || unsigned_excess<VALUE> != 0 ? offset * x.totals[row][chunk] : 0;
+                const f32 sum = fmaf(diagonal_of(sums[row], i % 2), x.units[row][chunk], -excess);
                 acc[row * LINES + line] = fmaf(sum, widen(scales[line][chunk]), acc[row * LINES + line]);
             }
         }
@@ -122,6 +147,6 @@ struct PackedLines {
 
 #ifdef ENTRY_quant_matvec
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) quant_matvec(const nfi_matvec_params params) {
-    run_matvec<PackedLines, choose<MMA, PairedInput<DTYPE>, FloatInput>>(params);
+    run_matvec<PackedLines, choose<MMA, PairedInput, FloatInput>>(params);
 }
 #endif

@@ -9,13 +9,11 @@
 // product_sum.cu adds up the splits of a tile, in a fixed order.
 #include "kernels/common/mma.cuh"
 #include "kernels/common/overlap.cuh"
-#include "kernels/common/warp.cuh"
-#include "kernels/quant/pairs.cuh"
 #include "kernels/quant/product_results.cuh"
+#include "kernels/quant/product_scaling.cuh"
 
 constexpr bool INT4 = is_same<VALUE, nibbles>;
 constexpr int WARPS = THREADS / WARP, LINES = NFI_QUANT_WARP_LINES, X_TILES = TILE_ROWS / 8;
-constexpr int STEPS = (WIDTH + DEPTH - 1) / DEPTH, GROUPS = (WIDTH + GROUP - 1) / GROUP;
 constexpr int ROW_BYTES = WIDTH / values_per_byte<VALUE>, STEP_BYTES = DEPTH / values_per_byte<VALUE>;
 constexpr int LINE_PITCH = STEP_BYTES + (INT4 ? NFI_QUANT_INT4_PADDING : NFI_QUANT_8BIT_PADDING);
 constexpr int X_PITCH = 2 * DEPTH + NFI_QUANT_X_PADDING, X_START = WARPS * LINES * LINE_PITCH;
@@ -30,19 +28,11 @@ DEVICE int lane() {
     return threadIdx.x % WARP;
 }
 
-struct Work {
-    int row, line, split; // the block's first row of x, and the warp's first line
-    int first, steps;
+using Work = Share<TILE_ROWS, WARPS * LINES, (WIDTH + DEPTH - 1) / DEPTH>;
 
-    __device__ __forceinline__ explicit Work(const nfi_quant_product_params &p) {
-        const u32 row_tiles = (p.rows + TILE_ROWS - 1) / TILE_ROWS, tile = blockIdx.x / p.splits;
-        split = blockIdx.x % p.splits;
-        row = tile % row_tiles * TILE_ROWS;
-        line = (tile / row_tiles * WARPS + threadIdx.x / WARP) * LINES;
-        first = STEPS * split / p.splits;
-        steps = STEPS * (split + 1) / p.splits - first;
-    }
-};
+DEVICE int first_line_of_warp(const Work &work) {
+    return work.line + threadIdx.x / WARP * LINES;
+}
 
 DEVICE u32 stage_address(int stage) {
     return shared_address(dynamic_shared()) + stage * STAGE_BYTES;
@@ -50,7 +40,8 @@ DEVICE u32 stage_address(int stage) {
 
 DEVICE void copy_lines(const nfi_quant_product_params &p, const Work &work, int step, int stage) {
     constexpr int ACROSS = STEP_BYTES / 16, DOWN = WARP / ACROSS;
-    const int line = work.line + lane() / ACROSS * 4, byte = (work.first + step) * STEP_BYTES + lane() % ACROSS * 16;
+    const int line = first_line_of_warp(work) + lane() / ACROSS * 4;
+    const int byte = (work.first + step) * STEP_BYTES + lane() % ACROSS * 16;
     const u8 *source = static_cast<const u8 *>(p.values) + (i64)line * ROW_BYTES + byte;
     const u32 target =
         stage_address(stage) + (threadIdx.x / WARP * LINES + lane() / ACROSS) * LINE_PITCH + lane() % ACROSS * 16;
@@ -74,49 +65,8 @@ DEVICE void copy_rows(const nfi_quant_product_params &p, const Work &work, int s
                        work.row + row + below < p.rows && (WIDTH % DEPTH == 0 || column < WIDTH));
 }
 
-// The scales and zero points of a quad's lines for four spans, one in each lane.
-struct Scaling {
-    SCALE scales[4];
-    int zero_points[4];
-
-    __device__ __forceinline__ void load(const nfi_quant_product_params &p, const Work &work, int first_span) {
-        const int group = min((work.first * DEPTH + (first_span + lane() % 4) * SPAN) / GROUP, GROUPS - 1);
-#pragma unroll
-        for (int i = 0; i < 4; i++) {
-            const i64 index = (i64)min(work.line + lane() / 4 * 4 + i, p.outputs - 1) * GROUPS + group;
-            scales[i] = static_cast<const SCALE *>(p.scales)[index];
-            zero_points[i] = ZERO_POINTS ? static_cast<const i8 *>(p.zero_points)[index] : 0;
-        }
-    }
-};
-
-// The same, ready for use. A shift is the pair that takes off the zero point and what near_pair adds.
-struct Factors {
-    f32 scales[4];
-    u32 shifts[4];
-
-    __device__ __forceinline__ void take(const Scaling &scaling) {
-#pragma unroll
-        for (int i = 0; i < 4; i++) {
-            const f32 shift = -(f32)(near_excess<DTYPE, VALUE> + scaling.zero_points[i]);
-            scales[i] = widen(scaling.scales[i]);
-            shifts[i] = pack2<DTYPE>(shift, shift);
-        }
-    }
-
-    __device__ __forceinline__ Factors of_span(int span) const {
-        Factors own = *this;
-#pragma unroll
-        for (int i = 0; i < 4 && GROUPS > 1; i++) {
-            own.scales[i] = __shfl_sync(ALL_LANES, scales[i], span, 4);
-            own.shifts[i] = ZERO_POINTS ? __shfl_sync(ALL_LANES, shifts[i], span, 4) : shifts[i];
-        }
-        return own;
-    }
-};
-
 // The lane's 8 of the 32 columns from `column` on, as 4 pairs for each of its lines.
-DEVICE void unpack_lines(int stage, int column, const Factors &factors, u32 (&pairs)[4][4]) {
+DEVICE void unpack_lines(int stage, int column, const Factors<4> &factors, u32 (&pairs)[4][4]) {
     const int start = stage * STAGE_BYTES + threadIdx.x / WARP * LINES * LINE_PITCH + column / values_per_byte<VALUE>;
     u32 words[2][4];
     if constexpr (INT4)
@@ -136,7 +86,7 @@ DEVICE void unpack_lines(int stage, int column, const Factors &factors, u32 (&pa
     }
 }
 
-DEVICE void multiply_span(int stage, int first_column, const Factors &factors, Sums &sums) {
+DEVICE void multiply_span(int stage, int first_column, const Factors<4> &factors, Sums &sums) {
     const u8 *x = dynamic_shared() + stage * STAGE_BYTES + X_START + lane() / 4 * X_PITCH + lane() % 4 * 16;
 #pragma unroll
     for (int column = first_column; column < first_column + SPAN; column += 32) {
@@ -156,7 +106,7 @@ DEVICE void multiply_span(int stage, int first_column, const Factors &factors, S
     }
 }
 
-DEVICE void add_scaled(const Sums &sums, const Factors &factors, Sums &totals) {
+DEVICE void add_scaled(const Sums &sums, const Factors<4> &factors, Sums &totals) {
 #pragma unroll
     for (int i = 0; i < 8 * X_TILES; i++) {
         const int line = i / 2 % 4, tile = i / 8;
@@ -165,29 +115,14 @@ DEVICE void add_scaled(const Sums &sums, const Factors &factors, Sums &totals) {
     }
 }
 
-// The row of x that the lane's run i of 4 results is for.
-DEVICE int row_of(const Work &work, int i) {
-    return work.row + i / 2 * 8 + lane() % 4 * 2 + i % 2;
-}
-
-// The first split adds the bias.
-DEVICE void store_totals(const nfi_quant_product_params &p, const Work &work, const Sums &totals) {
-    const int output = work.line + lane() / 4 * 4;
-    f32 bias[4] = {};
-    if (work.split == 0)
-        load_bias(p, output, bias);
+DEVICE void store_totals(const nfi_quant_product_params &p, const Work &work, int output, const Sums &totals) {
+    f32 results[2 * X_TILES][4];
 #pragma unroll
-    for (int i = 0; i < 2 * X_TILES; i++) {
-        f32 results[4];
-#pragma unroll
-        for (int line = 0; line < 4; line++)
-            results[line] = totals[line / 2][i / 2][line % 2 * 2 + i % 2] + bias[line];
-        const bool exists = row_of(work, i) < p.rows && output < p.outputs;
-        if (exists && p.partials)
-            store_values<f32>(partial_at(p, work.split, row_of(work, i), output), 0, results);
-        else if (exists)
-            store_results(p, row_of(work, i), output, results);
+    for (int i = 0; i < 8 * X_TILES; i++) {
+        const int row = i / 4, line = i % 4;
+        results[row][line] = totals[line / 2][row / 2][line % 2 * 2 + row % 2];
     }
+    store_sums(p, work.split, work.row, output, results);
 }
 
 #ifdef ENTRY_quant_product
@@ -196,8 +131,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) quant_product(co
     if (!p.settled)
         await_previous_kernel();
     const Work work(p);
-    Scaling coming;
-    coming.load(p, work, 0);
+    const int output = first_line_of_warp(work) + lane() / 4 * 4;
+    Scaling<4, near_excess<DTYPE, VALUE>> scaling(p, output, work.first * DEPTH);
     for (int step = 0; step < STAGES - 1 && step < work.steps; step++)
         copy_lines(p, work, step, step);
     await_previous_kernel();
@@ -207,8 +142,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) quant_product(co
         commit_copies();
     }
 
-    Factors factors;
-    factors.take(coming);
+    scaling.take();
     Sums totals = {}, whole_row = {};
     int stage = 0, idle = STAGES - 1;
 #pragma unroll 1
@@ -221,12 +155,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) quant_product(co
         commit_copies();
 #pragma unroll
         for (int i = 0; i < DEPTH / SPAN; i++) {
-            const u32 span = step * (DEPTH / SPAN) + i;
-            if (GROUPS > 1 && span % 4 == 0) {
-                factors.take(coming);
-                coming.load(p, work, span + 4);
-            }
-            const Factors own = factors.of_span(span % 4);
+            const Factors<4> own = scaling.of_span(step * (DEPTH / SPAN) + i);
             Sums sums = {};
             multiply_span(stage, i * SPAN, own, GROUPS > 1 ? sums : whole_row);
             if (GROUPS > 1)
@@ -234,7 +163,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) quant_product(co
         }
     }
     if (GROUPS == 1)
-        add_scaled(whole_row, factors, totals);
-    store_totals(p, work, totals);
+        add_scaled(whole_row, scaling.held, totals);
+    store_totals(p, work, output, totals);
 }
 #endif

@@ -1,4 +1,4 @@
-// Adds up the parts of a product that product_mma.cu has split, in a fixed order.
+// Adds up the parts of a product that product_mma.cu or product_hopper.cu has split, in a fixed order.
 #include "kernels/common/overlap.cuh"
 #include "kernels/quant/product_results.cuh"
 

@@ -67,9 +67,10 @@ template <int ROWS, int COLUMNS> DEVICE auto by_columns(const Tile<ROWS, COLUMNS
 }
 
 // PTX wants every register spelt out, so each width has its own text and its own operand numbers.
-#define WGMMA_TEXT_64                                                      \
-    "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15" \
-    ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define WGMMA_TEXT_8 "%0, %1, %2, %3"
+#define WGMMA_TEXT_16 WGMMA_TEXT_8 ", %4, %5, %6, %7"
+#define WGMMA_TEXT_32 WGMMA_TEXT_16 ", %8, %9, %10, %11, %12, %13, %14, %15"
+#define WGMMA_TEXT_64 WGMMA_TEXT_32 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
 #define WGMMA_TEXT_80 WGMMA_TEXT_64 ", %32, %33, %34, %35, %36, %37, %38, %39"
 #define WGMMA_TEXT_96 WGMMA_TEXT_80 ", %40, %41, %42, %43, %44, %45, %46, %47"
 #define WGMMA_TEXT_112 WGMMA_TEXT_96 ", %48, %49, %50, %51, %52, %53, %54, %55"
@@ -82,6 +83,9 @@ template <int ROWS, int COLUMNS> DEVICE auto by_columns(const Tile<ROWS, COLUMNS
 #define WGMMA_4(i) "+f"(d[i]), "+f"(d[(i) + 1]), "+f"(d[(i) + 2]), "+f"(d[(i) + 3])
 #define WGMMA_8(i) WGMMA_4(i), WGMMA_4((i) + 4)
 #define WGMMA_16(i) WGMMA_8(i), WGMMA_8((i) + 8)
+#define WGMMA_ACC_8 WGMMA_4(0)
+#define WGMMA_ACC_16 WGMMA_8(0)
+#define WGMMA_ACC_32 WGMMA_16(0)
 #define WGMMA_ACC_64 WGMMA_16(0), WGMMA_16(16)
 #define WGMMA_ACC_80 WGMMA_ACC_64, WGMMA_8(32)
 #define WGMMA_ACC_96 WGMMA_ACC_80, WGMMA_8(40)
@@ -111,7 +115,7 @@ DEVICE void wgmma(f32 (&d)[COUNT], u64 a, u64 b) {
 #undef OPERANDS
 }
 
-// The narrowest product of an `a` in registers that has this many columns.
+// The narrowest product of an `a` in registers that has this many columns, and at least a slab's.
 DEVICE constexpr int product_width(int columns) {
     return columns <= 64    ? 64
            : columns <= 128 ? (columns + 15) / 16 * 16
@@ -120,8 +124,11 @@ DEVICE constexpr int product_width(int columns) {
 }
 
 template <class T, bool ADD, bool TRANSPOSE_B, int COUNT> DEVICE void wgmma(f32 (&d)[COUNT], const u32 *a, u64 b) {
-    static_assert(product_width(2 * COUNT) == 2 * COUNT, "no such width");
+    static_assert(COUNT == 4 || COUNT == 8 || COUNT == 16 || product_width(2 * COUNT) == 2 * COUNT, "no such width");
 #define OPERANDS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"((int)ADD), "n"((int)TRANSPOSE_B)
+    WGMMA(8, "{%4, %5, %6, %7}, %8, %9, 1, 1, %10", OPERANDS);
+    WGMMA(16, "{%8, %9, %10, %11}, %12, %13, 1, 1, %14", OPERANDS);
+    WGMMA(32, "{%16, %17, %18, %19}, %20, %21, 1, 1, %22", OPERANDS);
     WGMMA(64, "{%32, %33, %34, %35}, %36, %37, 1, 1, %38", OPERANDS);
     WGMMA(80, "{%40, %41, %42, %43}, %44, %45, 1, 1, %46", OPERANDS);
     WGMMA(96, "{%48, %49, %50, %51}, %52, %53, 1, 1, %54", OPERANDS);

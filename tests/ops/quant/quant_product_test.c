@@ -139,6 +139,18 @@ static void more_rows(void **state) {
     check_all(*state, list, NFI_COUNT(list), 2);
 }
 
+/* With tiles enough to fill a GPU the columns are not split, so a block goes round its ring of stages, and Hopper has
+ * larger blocks. A CPU takes the same path in each case. */
+static void many_tiles(void **state) {
+    const product list[] = {
+        {INT4, NF_BF16, 1, 64, NF_BF16, 449, 2310, 1344, 0, 0},
+        {FP8,  NF_F32,  0, 0,  NF_F16,  100, 8710, 528,  0, 0},
+        {INT4, NF_F16,  1, 32, NF_F16,  20,  25400, 288, 0, 0},
+        {INT4, NF_F32,  0, 0,  NF_BF16, 13,  17002, 1056, 0, 0},
+    };
+    check_all(*state, list, on_gpu() ? NFI_COUNT(list) : 1, 2);
+}
+
 static void odd_groups_many_rows_and_gradients(void **state) {
     nf_ctx *c = *state;
     const product list[] = {
@@ -183,6 +195,20 @@ static void operands_may_be_misaligned(void **state) {
     }
 }
 
+/* The kernels work in ranges of their own, so a power of two must pass through them and change no other bit. */
+static void x_may_be_huge_or_tiny(void **state) {
+    nf_ctx *c = *state;
+    for (int i = 0; i < 6; i++) {
+        const product p = {NF_QUANT_INT8 + i / 2, NF_BF16, 0, 128, NF_BF16, i % 2 ? 8 : 1, 16, 256, 0, 0};
+        const operands o = operands_of(c, &p);
+        nf_tensor *x = drawn(&o, &p, NF_DIMS(p.rows, p.in)), *y = nf_quant_linear(c, x, o.weight, NULL);
+        for (int exponent = -90; exponent <= 90; exponent += 180)
+            assert_same(c, nf_quant_linear(c, nf_mul_scalar(c, x, ldexp(1, exponent)), o.weight, NULL), c,
+                        nf_mul_scalar(c, y, ldexp(1, exponent)), 0);
+        free_operands(&o);
+    }
+}
+
 /* Each row of the weight has one byte throughout, fp8's NaN among them, and x picks one column. The zero points are
  * the extremes, and the results are exact. */
 static void every_code_is_read(void **state) {
@@ -219,8 +245,10 @@ int main(int argc, char **argv) {
         DEVICE_TEST(a_few_rows),
         DEVICE_TEST(a_few_rows_with_a_norm_a_gate_and_a_residual),
         DEVICE_TEST(more_rows),
+        DEVICE_TEST(many_tiles),
         DEVICE_TEST(odd_groups_many_rows_and_gradients),
         DEVICE_TEST(operands_may_be_misaligned),
+        DEVICE_TEST(x_may_be_huge_or_tiny),
         DEVICE_TEST(every_code_is_read),
     };
     return RUN_ON_DEVICE(argc, argv, tests);

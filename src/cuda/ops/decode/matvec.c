@@ -31,7 +31,7 @@ typedef struct {
 static bool fits_mma(const nfi_call *call, int vec) {
     const nfi_view *x = call->in[NFI_MATVEC_X];
     const int64_t group = call->attrs.matvec.group_size;
-    return !nfi_cuda_mma_refusal(nfi_cuda_card_of(call), x->dtype) &&
+    return nfi_is_half(x->dtype) && !nfi_cuda_mma_refusal(nfi_cuda_card_of(call), NF_F16) &&
            (group == nfi_view_width(x) || group % (4 * vec) == 0);
 }
 

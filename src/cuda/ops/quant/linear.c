@@ -1,7 +1,7 @@
 /* Chooses how to multiply by a quantised weight, mostly by the rows of x. */
 #include "cuda/ops/common/layout.h"
 #include "cuda/ops/families.h"
-#include "cuda/ops/quant/product_mma.h"
+#include "cuda/ops/quant/product.h"
 #include "primitives/decode.h"
 
 /* The same work as a MATVEC call, if that fits. */
@@ -38,5 +38,8 @@ nf_status nfi_cuda_quant_linear(const nfi_call *call) {
     const nfi_call matvec = as_matvec(call);
     if (!call->attrs.quant.backwards && nfi_matvec_fits(matvec.in, call->attrs.quant.group_size))
         return nfi_cuda_matvec(&matvec);
-    return nfi_cuda_with_scratch(call, nfi_cuda_quant_prefers_mma(call) ? nfi_cuda_quant_mma : unpack_and_multiply);
+    if (!nfi_cuda_quant_prefers_tiles(call))
+        return nfi_cuda_with_scratch(call, unpack_and_multiply);
+    const bool hopper = nfi_cuda_card_of(call)->tier == NFI_TIER_HOPPER;
+    return nfi_cuda_with_scratch(call, hopper ? nfi_cuda_quant_hopper : nfi_cuda_quant_mma);
 }
