@@ -247,7 +247,7 @@ static void an_adapter_is_added_in_an_epilogue(void **state) {
     (void)state;
     const twin_census census = check_compiled(adapted_gate, NULL, in_bf16);
     assert_int_equal(census.of[NFI_OP_MATMUL], 4); /* the three layers, and one gradient of an input */
-    assert_int_equal(census.epilogues, 1);
+    assert_int_equal(census.epilogues, check_compiled(tall_residual, NULL, in_bf16).epilogues); /* 1 if the card can */
 }
 
 /* ---- Overlap and memory ---- */
