@@ -1,16 +1,14 @@
-"""A process that checks and times cases with both libraries. It takes requests and answers in lines of JSON."""
+"""A process that checks and times cases with both libraries, for pool.py."""
 
 import contextlib
 import fcntl
 import functools
 import gc
-import json
 import math
-import os
 import sys
 import warnings
 from collections.abc import Iterator
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 
 import neuralforge as nf
@@ -22,6 +20,7 @@ from ..results import ERROR, OURS, PEER_ERROR, Row
 from ..server import Measurement
 from ..session import cpu_ms, gpu_ms, graphed, make_blocker, repeat
 from ..turns import Timer, noting_failure, take_turns
+from ..worker_loop import answer_requests
 from . import check
 from .calls import RESULT, Outputs, Run, our_call, peer_call
 from .kinds import DTYPES, make_problem
@@ -161,23 +160,9 @@ class Worker:
 
 
 def main(device: str, lock_path: str) -> None:
-    answers = os.fdopen(os.dup(1), "w", buffering=1)
-    os.dup2(2, 1)  # whatever the libraries print is no answer
     warnings.simplefilter("ignore")  # each backend that refuses a case says why
     warnings.simplefilter("always", errors.SlowPathWarning)
-    gc.disable()  # freeing a shared tensor waits for the device, which would break a capture
-    try:
-        worker = Worker(device, lock_path)
-    except (OSError, errors.Error) as error:
-        print(json.dumps({"error": str(error)}), file=answers)
-        return
-    print(json.dumps({"device": worker.context.name, "torch": str(torch.__version__)}), file=answers)
-    for line in sys.stdin:
-        request = json.loads(line)
-        row = Row(**request["row"])
-        with noting_failure(row, OURS):
-            getattr(worker, request["step"])(row, request["argument"])
-        print(json.dumps({"row": asdict(row), "usable": worker.tidy()}), file=answers)
+    answer_requests(partial(Worker, device, lock_path), str(torch.__version__))
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@ Our compiled graph is checked against our exact replay, which makes the same ran
 
 import gc
 import importlib.metadata
-import json
 import math
 import os
 import subprocess
@@ -13,7 +12,6 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -24,6 +22,7 @@ from numpy.typing import NDArray
 from ..cold import caches_in
 from ..results import COLD, COLD_FIRST_STEP, COMPILE_GRAPH, ERROR, EXACT, FIRST_STEP, OURS, PEAK, Row
 from ..turns import noting_failure, take_turns
+from ..worker_loop import answer_requests
 from . import ours
 from .names import CONVOLUTIONAL, Task
 from .ours import Captured, Outcome
@@ -143,21 +142,7 @@ def torch_version() -> str:
 
 
 def serve(kind: type[Worker], device: str) -> None:
-    answers = os.fdopen(os.dup(1), "w", buffering=1)
-    os.dup2(2, 1)  # whatever the libraries print is no answer
-    gc.disable()  # freeing a tensor may wait for the device, which would break a capture
-    try:
-        worker = kind(device)
-    except nf.Error as error:
-        print(json.dumps({"error": str(error)}), file=answers)
-        return
-    print(json.dumps({"device": worker.context.name, "torch": torch_version()}), file=answers)
-    for line in sys.stdin:
-        request = json.loads(line)
-        row = Row(**request["row"])
-        with noting_failure(row, OURS):
-            getattr(worker, request["step"])(row, request["argument"])
-        print(json.dumps({"row": asdict(row), "usable": worker.tidy()}), file=answers)
+    answer_requests(partial(kind, device), torch_version())
 
 
 if __name__ == "__main__":
