@@ -322,15 +322,6 @@ bool nfi_is_untouched(const nfi_buffer *buffer, const nfi_flow_node *first, cons
     return true;
 }
 
-bool nfi_views_alike(const nfi_view *a, const nfi_view *b) {
-    if (a->dtype != b->dtype || !nfi_view_same_shape(a, b))
-        return false;
-    for (int i = 0; i < a->ndim; i++)
-        if (a->dims[i] > 1 && a->strides[i] != b->strides[i])
-            return false;
-    return true;
-}
-
 bool nfi_views_equal(const nfi_view *a, const nfi_view *b) {
     return a && b ? a->data == b->data && nfi_views_alike(a, b) : a == b;
 }

@@ -141,8 +141,7 @@ bool nfi_view_is_gapless(const nfi_view *view);
 /* Whether the view is every byte of the buffer, once. */
 bool nfi_view_fills(const nfi_view *view, const nfi_buffer *buffer);
 
-/* Whether the two have one dtype, shape and strides, and for the second, one address. The second takes NULL. */
-bool nfi_views_alike(const nfi_view *a, const nfi_view *b);
+/* Whether the two have one address, dtype, shape and strides. Takes NULL. */
 bool nfi_views_equal(const nfi_view *a, const nfi_view *b);
 
 #endif

@@ -78,6 +78,15 @@ bool nfi_view_same_shape(const nfi_view *a, const nfi_view *b) {
     return true;
 }
 
+bool nfi_views_alike(const nfi_view *a, const nfi_view *b) {
+    if (a->dtype != b->dtype || !nfi_view_same_shape(a, b))
+        return false;
+    for (int i = 0; i < a->ndim; i++)
+        if (a->dims[i] > 1 && a->strides[i] != b->strides[i])
+            return false;
+    return true;
+}
+
 bool nfi_view_broadcast(nfi_view *v, const int64_t *dims, int ndim) {
     const int added = ndim - v->ndim;
     if (added < 0)

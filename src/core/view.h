@@ -26,6 +26,7 @@ int64_t nfi_view_rows(const nfi_view *v);
 
 bool nfi_view_is_contiguous(const nfi_view *v);
 bool nfi_view_same_shape(const nfi_view *a, const nfi_view *b);
+bool nfi_views_alike(const nfi_view *a, const nfi_view *b); /* one dtype, shape and strides */
 
 /* These three change v in place, or return false and leave it alone. */
 bool nfi_view_broadcast(nfi_view *v, const int64_t *dims, int ndim);

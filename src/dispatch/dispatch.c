@@ -44,17 +44,8 @@ static bool check_inputs(nf_ctx *c, nfi_plan *plan, int slots, nf_dtype *dtypes)
     return true;
 }
 
-static bool same_layout(const nfi_view *a, const nfi_view *b) {
-    if (a->dtype != b->dtype || !nfi_view_same_shape(a, b))
-        return false;
-    for (int i = 0; i < a->ndim; i++)
-        if (a->dims[i] > 1 && a->strides[i] != b->strides[i])
-            return false;
-    return true;
-}
-
 static nf_tensor *new_output(nf_ctx *c, const nfi_view *layout, const nf_tensor *into) {
-    if (!into || !same_layout(nfi_view_of(into), layout))
+    if (!into || !nfi_views_alike(nfi_view_of(into), layout))
         return nfi_tensor_new(c, layout);
     return nfi_will_write(c, into) ? nfi_tensor_alias(c, into, nfi_view_of(into)) : NULL;
 }
