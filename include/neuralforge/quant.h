@@ -2,8 +2,8 @@
  * Quantised weights: matrices [rows, columns] in 8 or 4 bits, and the linear layers that take them.
  *
  * Each row is cut into groups of group_size columns, of which the last may be short. An element stands for (value -
- * zero point) * scale, computed in f32 with its group's zero point and scale. A weight is never trained. A GPU may
- * round that to the dtype of the rows that it multiplies. */
+ * zero point) * scale, computed in f32 with its group's zero point and scale. A GPU may round that to the dtype of the
+ * rows that it multiplies. A weight is never trained. */
 #ifndef NEURALFORGE_QUANT_H
 #define NEURALFORGE_QUANT_H
 
@@ -47,10 +47,10 @@ typedef struct nf_quant_parts {
     nf_tensor *values;
     nf_tensor *scales;      /**< [ceil(rows / block_rows), ceil(columns / group_size)] of NF_F32, NF_F16 or NF_BF16 */
     nf_tensor *zero_points; /**< nullable; NF_I8, of the scales' shape */
-    /** An activation order is one of these two, each nullable and NF_I32 [columns]. */
-    nf_tensor
-        *group_index; /**< each column's group, as GPTQ's g_idx; every group but the last has group_size columns */
-    nf_tensor *order; /**< column j of `values` is column order[j] of the weight */
+    /** Nullable, NF_I32 [columns]: each column's group, as GPTQ's g_idx. Every group but the last has group_size
+     * columns. An activation order is given by this or by `order`. */
+    nf_tensor *group_index;
+    nf_tensor *order; /**< nullable, NF_I32 [columns]: column j of `values` is column order[j] of the weight */
 } nf_quant_parts;
 
 /** A weight made of these `parts`. It may share their memory, so do not write to them afterwards.

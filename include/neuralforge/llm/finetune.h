@@ -98,11 +98,11 @@ NF_API nf_llm_trainer *nf_llm_trainer_new(nf_ctx *c, const char *model_folder, n
 NF_API void nf_llm_trainer_free(nf_llm_trainer *trainer);
 
 /** Counts the steps that `trainer` has taken, with those of a checkpoint.
- * @return Their number, or 0 for NULL. */
+ * @return Their number, or -1 for NULL. */
 NF_API int64_t nf_llm_trainer_step_count(const nf_llm_trainer *trainer);
 
 /** Counts the elements of the weights that `trainer` trains.
- * @return Their number, or 0 for NULL. */
+ * @return Their number, or -1 for NULL. */
 NF_API int64_t nf_llm_trainer_parameter_count(const nf_llm_trainer *trainer);
 
 /** Queues the next step of `trainer`. One past the run's last is an error.

@@ -26,10 +26,12 @@ NF_API void nf_llm_generator_free(nf_llm_generator *generator);
  * stops the generation. It must not use the generator. */
 typedef int (*nf_llm_token_callback)(int32_t id, const char *text, size_t size, void *user);
 
-/** Is lent the logits [rows, vocabulary] after the next few tokens, from the prompt's first on, before any penalty. */
+/** Receives the logits [rows, vocabulary] of every position in order, a few rows in each call, starting with the
+ * prompt's. No penalty has been applied. The tensor lasts for this call. */
 typedef void (*nf_llm_logits_callback)(nf_ctx *c, nf_tensor *logits, void *user);
 
-/** A field that is 0 has no effect, so a zeroed struct decodes greedily. The first five are applied in this order. */
+/** A field that is 0 has no effect, so a zeroed struct decodes greedily. The penalty, the temperature and
+ * the three filters are applied in the order of their fields. */
 typedef struct nf_llm_generate_opts {
     uint32_t size, flags;      /**< size is sizeof(nf_llm_generate_opts) */
     double repetition_penalty; /**< above 1, it lowers the logits of the tokens so far, with the prompt's */

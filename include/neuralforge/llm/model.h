@@ -42,11 +42,11 @@ NF_API const char *nf_llm_model_type(const nf_llm_model *model);
 NF_API nf_dtype nf_llm_model_dtype(const nf_llm_model *model);
 
 /** Counts the logits that `model` gives for a token.
- * @return Their number, or 0 for NULL. */
+ * @return Their number, or -1 for NULL. */
 NF_API int64_t nf_llm_model_vocabulary_size(const nf_llm_model *model);
 
 /** The limit on a sequence's length in `model`.
- * @return The most tokens, or 0 for NULL. */
+ * @return The most tokens, or -1 for NULL. */
 NF_API int64_t nf_llm_model_max_length(const nf_llm_model *model);
 
 #endif

@@ -25,7 +25,7 @@ typedef struct nf_llm_quantize_progress {
     int64_t bytes_before, bytes_after; /**< of the layers so far */
 } nf_llm_quantize_progress;
 
-/** Is lent the progress for this call. Returning other than 0 stops the work, which then fails with NF_ERR_ARGUMENT. */
+/** `progress` lasts for this call. Returning other than 0 stops the work, which then fails with NF_ERR_ARGUMENT. */
 typedef int (*nf_llm_quantize_callback)(const nf_llm_quantize_progress *progress, void *user);
 
 /** Rounds the linear layers of the blocks of the model in `model_folder` to the nearest values, and writes a

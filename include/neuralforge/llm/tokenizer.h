@@ -23,7 +23,7 @@ NF_API void nf_tokenizer_free(nf_tokenizer *tokenizer);
 /** @name The vocabulary */
 
 /** Measures the vocabulary of `tokenizer`.
- * @return One more than the largest id, or 0 for NULL. */
+ * @return One more than the largest id, or -1 for NULL. */
 NF_API int32_t nf_tokenizer_size(const nf_tokenizer *tokenizer);
 
 /** Looks up `token`, as the vocabulary of `tokenizer` writes it, such as "<|im_end|>" or "##ing".

@@ -160,11 +160,11 @@ void nf_llm_trainer_free(nf_llm_trainer *trainer) {
 }
 
 int64_t nf_llm_trainer_step_count(const nf_llm_trainer *trainer) {
-    return nfi_object_is_live(trainer) ? trainer->steps_done : 0;
+    return nfi_object_is_live(trainer) ? trainer->steps_done : -1;
 }
 
 int64_t nf_llm_trainer_parameter_count(const nf_llm_trainer *trainer) {
-    return nfi_object_is_live(trainer) ? trainer->parameter_count : 0;
+    return nfi_object_is_live(trainer) ? trainer->parameter_count : -1;
 }
 
 nf_status nf_llm_trainer_save(nf_llm_trainer *trainer, nf_llm_error *error) {

@@ -117,11 +117,11 @@ nf_dtype nf_llm_model_dtype(const nf_llm_model *model) {
 }
 
 int64_t nf_llm_model_vocabulary_size(const nf_llm_model *model) {
-    return nfi_object_is_live(model) ? model->config.vocabulary : 0;
+    return nfi_object_is_live(model) ? model->config.vocabulary : -1;
 }
 
 int64_t nf_llm_model_max_length(const nf_llm_model *model) {
-    return nfi_object_is_live(model) ? model->config.positions : 0;
+    return nfi_object_is_live(model) ? model->config.positions : -1;
 }
 
 nf_kv_cache_opts nfi_llm_cache_opts(const nf_llm_model *model, int64_t sequences, int64_t max_length) {

@@ -35,6 +35,8 @@ static bool settle_seconds(const char *name, double *value, double fallback, nf_
 
 static bool settle_numbers(nfi_serve_settings *s, const nf_llm_model *model, nf_llm_error *error) {
     nf_llm_server_opts *o = &s->opts;
+    if (o->reserved)
+        return nfi_llm_fail(error, NF_ERR_ARGUMENT, "reserved must be 0");
     if (o->port < NF_LLM_ANY_PORT || o->port > UINT16_MAX)
         return nfi_llm_fail(error, NF_ERR_ARGUMENT, "port is %d, but must be from 1 to 65535", o->port);
     o->port = o->port ? o->port : 8000;

@@ -24,7 +24,7 @@ void nf_tokenizer_free(nf_tokenizer *tokenizer) {
 }
 
 int32_t nf_tokenizer_size(const nf_tokenizer *tokenizer) {
-    return nfi_object_is_live(tokenizer) ? tokenizer->vocabulary.size : 0;
+    return nfi_object_is_live(tokenizer) ? tokenizer->vocabulary.size : -1;
 }
 
 int32_t nf_tokenizer_id(const nf_tokenizer *tokenizer, const char *token) {

@@ -39,6 +39,7 @@ static void tokenizers_and_templates(void **state) {
     assert_int_equal(nf_tokenizer_id(successor, "a"), 'a');
     nf_tokenizer_free(successor);
     assert_int_equal(nf_tokenizer_id(tokenizer, "a"), -1);
+    assert_int_equal(nf_tokenizer_size(tokenizer), -1);
     check_freed(nf_tokenizer_encode(tokenizer, "a", 1, NULL, &(nf_tokenizer_encoding){0}, &error), "tokenizer");
     check_freed(!nf_tokenizer_decode(tokenizer, NULL, 0, NULL, NULL, &error), "tokenizer");
     check_freed(!nf_chat_template_load("model", tokenizer, &error), "tokenizer");
@@ -69,6 +70,8 @@ static void models_generators_and_servers(void **state) {
     nf_llm_model_free(model);
     nf_llm_model_free(model);
     assert_string_equal(nf_llm_model_type(model), "");
+    assert_int_equal(nf_llm_model_vocabulary_size(model), -1);
+    assert_int_equal(nf_llm_model_max_length(model), -1);
     check_freed(!nf_llm_generator_new(c, model, NULL, NULL, &error), "model");
     check_freed(!nf_llm_server_new(model, tokenizer, NULL, &opts, &error), "model");
     check_freed(nf_llm_generate_defaults(model, &(nf_llm_generate_opts){.size = sizeof(nf_llm_generate_opts)}, &error),
@@ -106,7 +109,8 @@ static void datasets_and_trainers(void **state) {
     check_freed(nf_llm_trainer_evaluate(trainer, &loss, &error), "trainer");
     check_freed(nf_llm_trainer_checkpoint(trainer, &error), "trainer");
     check_freed(nf_llm_trainer_save(trainer, &error), "trainer");
-    assert_int_equal(nf_llm_trainer_parameter_count(trainer), 0);
+    assert_int_equal(nf_llm_trainer_parameter_count(trainer), -1);
+    assert_int_equal(nf_llm_trainer_step_count(trainer), -1);
 }
 
 int main(void) {

@@ -1,5 +1,7 @@
 /* The parts of the server that need no socket. tests/llm/python tests it through HTTP. */
 #include "llm/serve/http/stops.h"
+#include "llm/support/tiny_model.h"
+#include "support/files.h"
 #include "support/testing.h"
 
 #include <neuralforge/llm.h>
@@ -32,6 +34,18 @@ static void null_is_an_error_or_nothing(void **state) {
     nf_llm_server_free(NULL);
 }
 
+static void the_reserved_field_must_be_zero(void **state) {
+    write_tiny_model(*state, "model", "llama", NULL);
+    nf_llm_error error;
+    nf_llm_model *model = load_tiny_model(*state, "model", NF_F32);
+    nf_tokenizer *tokenizer = nf_tokenizer_load("model", &error);
+    const nf_llm_server_opts opts = {.size = sizeof opts, .port = NF_LLM_ANY_PORT, .reserved = 1};
+    assert_null(nf_llm_server_new(model, tokenizer, NULL, &opts, &error));
+    assert_non_null(strstr(error.message, "reserved"));
+    nf_tokenizer_free(tokenizer);
+    nf_llm_model_free(model);
+}
+
 static void what_may_begin_a_stop_string_is_held_back(void **state) {
     (void)state;
     static const nfi_stops stops = {2, {4, 2}, {"aabc", "ab"}};
@@ -51,7 +65,9 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(only_loopback_is_served_without_a_key),
         cmocka_unit_test(null_is_an_error_or_nothing),
+        FILE_TEST(the_reserved_field_must_be_zero),
         cmocka_unit_test(what_may_begin_a_stop_string_is_held_back),
     };
+    choose_device("cpu");
     return cmocka_run_group_tests(tests, NULL, NULL) != 0;
 }
