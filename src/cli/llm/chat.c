@@ -139,7 +139,7 @@ static bool converse(conversation *v) {
 int nfi_cli_chat(int argc, char **argv) {
     nfi_cli_talk talk;
     conversation v = {.talk = &talk};
-    const cli_option options[] = {{"--system", "a system message", NULL, .word = &talk.system}};
+    const cli_option options[] = {{"--system", "a system message", NULL, .word = &talk.system, .may_be_empty = true}};
     nfi_cli_talk_parse(&talk, argc, argv, "Answers each line of stdin, in one conversation.", options,
                        NFI_COUNT(options));
     const bool ok = nfi_cli_talk_load_text(&talk, true) && nfi_cli_talk_load_model(&talk) &&

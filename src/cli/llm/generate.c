@@ -30,10 +30,11 @@ typedef struct {
 
 static void parse(generation *g, int argc, char **argv) {
     const cli_option options[] = {
-        {"--prompt", "the text to continue", NULL, .word = &g->text},
+        {"--prompt", "the text to continue", NULL, .word = &g->text, .may_be_empty = true},
         {"--text", "a file, in place of --prompt", NULL, .word = &g->file, .excludes = "--prompt"},
         {"--chat", "take the text as a user's message, and print the reply", NULL, .given = &g->is_chat},
-        {"--system", "a system message before it", NULL, .word = &g->talk.system, .needs = "--chat"},
+        {"--system", "a system message before it", NULL, .word = &g->talk.system, .may_be_empty = true,
+         .needs = "--chat"},
         {"--ignore-end", "go on past the end-of-text token", NULL, .given = &g->ignore_end},
         {"--ids", "print token ids, and not text", NULL, .given = &g->print_ids},
         {"--logits", "a .npy file for each position's logits", NULL, .word = &g->logits_file},

@@ -52,7 +52,7 @@ int nfi_cli_tokenize(int argc, char **argv) {
     request r = {0};
     const cli_option options[] = {
         {"--model", "a Hugging Face folder", "required", .word = &r.folder},
-        {"--prompt", "the text", NULL, .word = &r.prompt},
+        {"--prompt", "the text", NULL, .word = &r.prompt, .may_be_empty = true},
         {"--text", "a file, in place of --prompt", NULL, .word = &r.file, .excludes = "--prompt"},
         {"--pair", "the second text of a pair", NULL, .word = &r.pair},
         {"--bare", "adds no tokens, such as <s>, round the text", NULL, .given = &r.bare},

@@ -47,10 +47,12 @@ static void set_real(const cli_option *o, const char *word) {
         REFUSE("%s takes a number above 0 and up to 1, not \"%s\"", o->flag, word);
 }
 
-static void set_option(const cli_option *o, const char *word) {
+/* `value` is NULL if there is none. */
+static void set_option(const cli_option *o, const char *value) {
+    const char *word = value ? value : "";
     if (o->given && *word)
         REFUSE("%s takes no value", o->flag);
-    if (o->word && !*word)
+    if (o->word && !*word && !(value && o->may_be_empty))
         REFUSE("%s needs a value", o->flag);
     if (o->given)
         *o->given = true;
@@ -123,7 +125,7 @@ void cli_parse(int argc, char **argv, const char *summary, const cli_option *opt
             REFUSE("unknown option \"%.*s\"; --help lists the options", (int)length, argv[at]);
         optarg = NULL;
         getopt_long(argc, argv, "+:", table, NULL);
-        set_option(&options[found], optarg ? optarg : "");
+        set_option(&options[found], optarg);
         given |= UINT64_C(1) << found;
     }
     check_combination(options, count, given);

@@ -18,6 +18,7 @@ typedef struct {
     double *share;    /* above 0 and up to 1 */
     nf_dtype *dtype;  /* f32, bf16 or f16 */
     const char **word;
+    bool may_be_empty;            /* of a word */
     bool *given;                  /* of an option that takes no value */
     const char *excludes, *needs; /* another option's flag, or NULL */
 } cli_option;

@@ -52,6 +52,13 @@ cmp two <(cat one one) || fail "/clear did not start the conversation again"
 printf 'Hi\nHi\n' | chat --system S --tokens 6 >two
 ! cmp -s two <(cat one one) || fail "the second reply did not depend on the first turn"
 
+# An empty system message is still a message, and an empty prompt is none.
+reply=$(generate --chat --system '' --prompt Hi --ids --tokens 6)
+[[ $(generate --prompt "${turns/S/}" --ids --tokens 6) == *" 10 $reply" ]] || fail "an empty --system was left out"
+cmp <(echo Hi | chat --system= --tokens 6) <(generate --chat --system '' --prompt Hi --tokens 6) ||
+    fail "chat took an empty --system in another way"
+[[ $(generate --prompt '' --ids --top-p 0.9 --seed 5 --tokens 20) == "$sample" ]] || fail "an empty prompt had an effect"
+
 printf 'x%.0s' {1..200} >long
 says 'takes at most 160' generate --text long
 says 'takes at most 160' chat <long
@@ -60,6 +67,8 @@ says '--top-p takes' generate --top-p 1.5
 says 'exclude each other' generate --prompt the --text long
 says 'exclude each other' generate --greedy --temperature 2
 says 'without --chat' generate --system S
+says '--system needs a value' chat --system
+says '--adapter needs a value' generate --adapter ''
 says 'needs a message' generate --chat
 says 'unknown option "--temp"' generate --temp 1
 says '--model is required' "$command" chat

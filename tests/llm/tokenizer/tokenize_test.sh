@@ -22,6 +22,7 @@ printf '%s\n' '[UNK]' '[CLS]' '[SEP]' un '##do' '[' ']' sep 中 >vocab.txt
 printf '\xef\xbb\xbfUndo\r\n' >text
 
 prints '1 3 4 2' --prompt undo
+prints '1 2' --prompt ''
 prints '1 3 4 2' --text text
 prints '1 3 2' --text /dev/stdin < <(echo un)
 prints '1 2' --text /dev/null
