@@ -48,7 +48,6 @@ static void run_with(rank *r, misdeed *misbehave) {
         misbehave(r, &l, &backward);
     else
         survive(r, &l, path);
-    expect(r, r->number > 0 || unlink(path) == 0);
     learner_free(&l);
 }
 

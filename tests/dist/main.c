@@ -57,7 +57,7 @@ double distance(nf_ctx *c, nf_tensor *a, nf_tensor *b) {
 }
 
 void shared_path(rank *r, char path[static 64]) {
-    strncpy(path, "/tmp/neuralforge-ranks-XXXXXX", 64);
+    strncpy(path, "ranks-XXXXXX", 64);
     expect(r, r->number > 0 || close(mkstemp(path)) == 0);
     nf_tensor *letters = nf_from_host(r->c, NF_U8, NF_DIMS(64), path, 64);
     nf_broadcast(r->c, r->comm, letters, 0);

@@ -37,7 +37,7 @@ bool holds(nf_ctx *c, nf_tensor *t, const double *values, int64_t count);
 /* The largest difference between two tensors of one shape, or NaN. */
 double distance(nf_ctx *c, nf_tensor *a, nf_tensor *b);
 
-/* A new path, the same on every rank. */
+/* A new path in the working folder, the same on every rank. run.sh removes the file. */
 void shared_path(rank *r, char path[static 64]);
 
 #endif

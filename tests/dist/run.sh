@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Starts dist_test, or skips it for want of MPI or GPUs. Usage: run.sh PROGRAM LAUNCH RANKS DEVICE TRANSPORT [TEST]
+# Starts dist_test, or skips it for want of MPI or GPUs.
+# Usage: run.sh /PATH/TO/PROGRAM LAUNCH RANKS DEVICE TRANSPORT [TEST]
 source "$(dirname "$0")/common.sh"
 program=$1 launch=$2 count=$3 device=$4 only=${6:-}
 
@@ -10,6 +11,8 @@ if [[ $launch == mpi && $count -gt 1 ]]; then
     set -- ranks "$count" "$@"
 fi
 
+# The ranks leave their files here, since one that has lost the others cannot tell when they are done with a file.
+cd "$work"
 status=0
 "$@" 2>&1 | tee "$work/out" || status=$?
 [[ -n $only ]] || exit $status

@@ -3,7 +3,6 @@
 
 #include <math.h>
 #include <string.h>
-#include <unistd.h>
 
 enum { STEPS = 20, FEW_STEPS = 4 }; /* two ranks on one GPU take turns on it, slowly */
 static const double TOLERANCE = 1e-4;
@@ -223,7 +222,6 @@ static void refuses_to_save_loaders_that_differ(rank *r) {
         expect_error(r, nf_checkpoint_save(r->c, &state, path, NULL), NF_ERR_COMM, "shuffled by seed 0");
     nf_module_free(model);
     nf_loader_free(loader);
-    expect(r, r->number > 0 || unlink(path) == 0);
 }
 
 static void resumes_on_another_number_of_ranks(rank *r) {
@@ -257,7 +255,6 @@ static void resumes_on_another_number_of_ranks(rank *r) {
         learner_free(&one);
         learner_free(&many);
     }
-    expect(r, r->number > 0 || unlink(path) == 0);
 }
 
 /* Only NCCL leaves a bad index pending while it sends. Elsewhere that rank fails before the others count on it. */
