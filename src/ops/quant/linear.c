@@ -1,4 +1,5 @@
 /* Unpacking a quantised weight, and multiplying by one. An activation order is applied to x, outside the product. */
+#include "dispatch/autocast.h"
 #include "graph/capture.h"
 #include "ops/fp8/fp8.h"
 #include "ops/gemm/products.h"
@@ -58,8 +59,13 @@ static void product_derivative(nf_ctx *c, nfi_gradients *g) {
         g->din[NFI_QUANT_BIAS] = g->dout[NFI_QUANT_Y];
 }
 
+/* A copy that is made for the call is not settled, since the kernel just before the product writes it. */
 static bool is_settled(const nf_ctx *c, const nf_tensor *t) {
-    return !t || nfi_is_settled(c, nfi_storage_of(t));
+    return !t || (nfi_view_is_contiguous(nfi_view_of(t)) && nfi_is_settled(c, nfi_storage_of(t)));
+}
+
+static bool is_cast(const nf_ctx *c, const nf_tensor *t) {
+    return t && nfi_autocast_dtype(c, nfi_ops[NFI_OP_QUANT_LINEAR].autocast, nf_tensor_dtype(t)) != nf_tensor_dtype(t);
 }
 
 static nf_tensor *product(nf_ctx *c, nf_tensor *x, const nf_qweight *w, nf_tensor *bias) {
@@ -68,8 +74,8 @@ static nf_tensor *product(nf_ctx *c, nf_tensor *x, const nf_qweight *w, nf_tenso
     if (nfi_fp8_takes_quantized(c, x, w, bias))
         return nfi_fp8_quant_linear(c, x, w, bias);
     nfi_request request = request_for(NFI_OP_QUANT_LINEAR, w);
-    request.attrs.quant.settled =
-        is_settled(c, w->values) && is_settled(c, w->scales) && is_settled(c, w->zero_points) && is_settled(c, bias);
+    request.attrs.quant.settled = is_settled(c, w->values) && is_settled(c, w->scales) &&
+                                  is_settled(c, w->zero_points) && is_settled(c, bias) && !is_cast(c, bias);
     request.in[NFI_QUANT_X] = x;
     request.in[NFI_QUANT_BIAS] = bias;
     request.plan = plan_product;

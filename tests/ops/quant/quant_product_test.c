@@ -1,5 +1,6 @@
 /* Products with quantised weights, against the CPU's in f64. The cases choose among a GPU's kernels by their rows,
  * groups and widths. */
+#include "graph/graph.h"
 #include "support/testing.h"
 
 #include <math.h>
@@ -209,6 +210,34 @@ static void x_may_be_huge_or_tiny(void **state) {
     }
 }
 
+static bool reads_early(const operands *o, nf_tensor *x, nf_tensor *bias) {
+    nf_capture_begin(o->c, NF_CAPTURE_EXACT);
+    nf_quant_linear(o->c, x, o->weight, bias);
+    nf_graph *graph = nf_capture_end(o->c);
+    assert_non_null(graph);
+    const nfi_call *last = graph->code.calls[graph->code.call_count - 1];
+    assert_int_equal(last->op, NFI_OP_QUANT_LINEAR);
+    const bool settled = last->attrs.quant.settled;
+    nf_graph_free(graph);
+    return settled;
+}
+
+/* A GPU's kernel may start while the one that makes the copy is still running. */
+static void a_bias_that_is_copied_is_not_read_early(void **state) {
+    nf_ctx *c = *state;
+    const product p = {INT4, NF_BF16, 0, 32, NF_BF16, 1, 16, 64, 0, 0};
+    const operands o = operands_of(c, &p);
+    nf_tensor *x = drawn(&o, &p, NF_DIMS(1, p.in)), *biases = drawn(&o, &p, NF_DIMS(32));
+    nf_tensor *bias = nf_slice(c, biases, 0, 0, 16, 1), *in_f32 = nf_cast(c, bias, NF_F32);
+    assert_true(reads_early(&o, x, bias));
+    assert_false(reads_early(&o, x, nf_slice(c, biases, 0, 0, 32, 2)));
+    nf_set_autocast(c, NF_BF16);
+    assert_true(reads_early(&o, x, bias));
+    assert_false(reads_early(&o, x, in_f32));
+    nf_set_autocast(c, 0);
+    free_operands(&o);
+}
+
 /* Each row of the weight has one byte throughout, fp8's NaN among them, and x picks one column. The zero points are
  * the extremes, and the results are exact. */
 static void every_code_is_read(void **state) {
@@ -249,6 +278,7 @@ int main(int argc, char **argv) {
         DEVICE_TEST(odd_groups_many_rows_and_gradients),
         DEVICE_TEST(operands_may_be_misaligned),
         DEVICE_TEST(x_may_be_huge_or_tiny),
+        DEVICE_TEST(a_bias_that_is_copied_is_not_read_early),
         DEVICE_TEST(every_code_is_read),
     };
     return RUN_ON_DEVICE(argc, argv, tests);
