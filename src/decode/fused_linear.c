@@ -104,8 +104,10 @@ static nf_tensor *fused_linear(nf_ctx *c, nf_tensor *x, nf_tensor *weight, const
     }
     if (!check_shapes(c, views, quantized ? &matrix : view_of(weight), o.activation == NF_ACTIVATION_SWIGLU, &result))
         return NULL;
+    const bool for_tiles =
+        quantized && nfi_dtype_in(result.dtype, NFI_HALVES) && nfi_view_rows(&result) > NFI_QUANT_STREAMED_ROWS;
     const nf_scope scope = nf_scope_begin(c);
-    if (c->autocast || w.order || nfi_should_record(c, request.in, NFI_MATVEC_INPUTS) ||
+    if (c->autocast || w.order || for_tiles || nfi_should_record(c, request.in, NFI_MATVEC_INPUTS) ||
         !nfi_matvec_fits(views, w.group_size))
         return nf_scope_end(c, scope, separately(c, x, weight, quantized, bias, &o));
     request.attrs.matvec.group_size = (int32_t)w.group_size;

@@ -28,16 +28,16 @@ static nf_qweight *int4_weight(nf_ctx *c) {
     return nf_qweight_new(c, &parts);
 }
 
-static void a_few_rows_take_one_kernel_with_their_norm_gate_and_residual(void **state) {
+static void two_rows_take_one_kernel_with_their_norm_gate_and_residual(void **state) {
     nf_ctx *c = *state;
     nf_qweight *weight = int4_weight(c);
-    nf_tensor *x = nf_zeros(c, NF_BF16, NF_DIMS(4, 2048));
+    nf_tensor *x = nf_zeros(c, NF_BF16, NF_DIMS(2, 2048));
     const nf_fused_linear_opts opts = {.size = sizeof opts,
                                        .norm = NF_FUSED_RMS_NORM,
                                        .activation = NF_ACTIVATION_SWIGLU,
-                                       .residual = nf_zeros(c, NF_BF16, NF_DIMS(4, 512))};
+                                       .residual = nf_zeros(c, NF_BF16, NF_DIMS(2, 512))};
     const long before = launches();
-    assert_shape(nf_quant_fused_linear(c, x, weight, NULL, &opts), 4, 512);
+    assert_shape(nf_quant_fused_linear(c, x, weight, NULL, &opts), 2, 512);
     assert_int_equal(launches() - before, 1);
     nf_qweight_free(weight);
 }
@@ -58,7 +58,7 @@ static void the_weight_is_unpacked_only_for_many_rows(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         DEVICE_TEST(the_small_dtypes_are_moved_by_the_kernels_of_u8),
-        DEVICE_TEST(a_few_rows_take_one_kernel_with_their_norm_gate_and_residual),
+        DEVICE_TEST(two_rows_take_one_kernel_with_their_norm_gate_and_residual),
         DEVICE_TEST(the_weight_is_unpacked_only_for_many_rows),
     };
     choose_device("cuda");

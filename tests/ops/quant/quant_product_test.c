@@ -120,8 +120,9 @@ static void a_few_rows(void **state) {
 static void a_few_rows_with_a_norm_a_gate_and_a_residual(void **state) {
     const product list[] = {
         {INT4, NF_BF16, 1, 32, NF_BF16, 1, 40000, 64, NF_FUSED_RMS_NORM,   NF_ACTIVATION_SWIGLU},
-        {INT8, NF_BF16, 0, 0,  NF_F16,  3, 70,  2048, NF_FUSED_LAYER_NORM, NF_ACTIVATION_SWIGLU},
-        {FP8,  NF_F32,  0, 24, NF_F32,  2, 19,  200,  NF_FUSED_LAYER_NORM, NF_ACTIVATION_GELU_TANH},
+        {INT8, NF_BF16, 0, 0,  NF_F16,  2, 70,  2048, NF_FUSED_LAYER_NORM, NF_ACTIVATION_SWIGLU},
+        {INT4, NF_BF16, 0, 64, NF_BF16, 3, 70,  256,  NF_FUSED_RMS_NORM,   NF_ACTIVATION_GELU_ERF},
+        {FP8,  NF_F32,  0, 24, NF_F32,  3, 19,  200,  NF_FUSED_LAYER_NORM, NF_ACTIVATION_GELU_TANH},
     };
     check_all(*state, list, NFI_COUNT(list), 3);
 }

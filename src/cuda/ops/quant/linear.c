@@ -36,10 +36,11 @@ static nf_status unpack_and_multiply(const nfi_call *call, nfi_scratch *scratch)
 
 nf_status nfi_cuda_quant_linear(const nfi_call *call) {
     const nfi_call matvec = as_matvec(call);
-    if (!call->attrs.quant.backwards && nfi_matvec_fits(matvec.in, call->attrs.quant.group_size))
+    const bool tiles = nfi_cuda_quant_prefers_tiles(call), hopper = nfi_cuda_card_of(call)->tier == NFI_TIER_HOPPER;
+    const bool streams = !call->attrs.quant.backwards && nfi_matvec_fits(matvec.in, call->attrs.quant.group_size);
+    if (streams && !(tiles && hopper && call->in[NFI_QUANT_X]->dims[0] > NFI_QUANT_STREAMED_ROWS))
         return nfi_cuda_matvec(&matvec);
-    if (!nfi_cuda_quant_prefers_tiles(call))
+    if (!tiles)
         return nfi_cuda_with_scratch(call, unpack_and_multiply);
-    const bool hopper = nfi_cuda_card_of(call)->tier == NFI_TIER_HOPPER;
     return nfi_cuda_with_scratch(call, hopper ? nfi_cuda_quant_hopper : nfi_cuda_quant_mma);
 }
