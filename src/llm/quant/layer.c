@@ -20,13 +20,18 @@ static bool has(const nfi_quant_source *source, const char *name) {
     return nf_archive_shape(source->archive, name, NULL, 0) >= 0;
 }
 
+static bool has_scales(const nfi_quant_source *source, const char *weight) {
+    char name[NFI_QUANT_NAME_SIZE];
+    name_tensor(name, weight, endings[source->scheme->method][NFI_QUANT_SCALES]);
+    return has(source, name);
+}
+
 bool nfi_quant_holds(const nfi_quant_source *source, const char *weight) {
     const char *dot = strrchr(weight, '.');
     if (!source->scheme->method || !dot || strcmp(dot, ".weight") != 0)
         return false;
-    char name[NFI_QUANT_NAME_SIZE];
-    name_tensor(name, weight, endings[source->scheme->method][NFI_QUANT_SCALES]);
-    return has(source, name);
+    return has_scales(source, weight) || (source->scheme->method == NFI_QUANT_BLOCK_FP8 &&
+                                          nf_archive_dtype(source->archive, weight, NULL) == NF_F8_E4M3);
 }
 
 /* `dtypes` has the file's spellings, with a space on both sides of each. Axes of length 1 may be left out. */
@@ -122,6 +127,11 @@ static bool have_same_blocks(const nfi_quant_layer *a, const nfi_quant_layer *b)
 bool nfi_quant_find(const nfi_quant_source *source, const char *weight, int64_t rows, int64_t columns,
                     nfi_quant_layer *layer) {
     const nfi_quant_scheme *scheme = source->scheme;
+    if (!has_scales(source, weight))
+        return nfi_llm_fail(
+            source->error, NF_ERR_UNAVAILABLE,
+            "%s in %s has no weight_scale_inv, and there is no support for the method fp8 without blocks", weight,
+            source->folder);
     nfi_quant_source quiet = *source;
     quiet.error = NULL;
     *layer = (nfi_quant_layer){.rows = rows, .columns = columns};

@@ -4,6 +4,8 @@
 
 #include "llm/quant/keys.h"
 
+#include <string.h>
+
 /* ---- compressed-tensors ---- */
 
 /* The key's object, in which everything is missing if the key is absent. */
@@ -96,12 +98,22 @@ static bool read_compressed_tensors(const nfi_llm_settings *s, nfi_quant_scheme 
     "enable_quanted_input, quant_block_list, to_quant_block_names, act_bits, act_data_type, act_dynamic, "         \
     "act_group_size, act_sym"
 
-#define GPTQ_KEYS                                                                                                   \
-    "quant_method, bits, group_size, format, checkpoint_format, pack_dtype, desc_act, method, sym, lm_head, meta, " \
-    "damp_percent, damp_auto_increment, true_sequential, static_groups, act_group_aware, dataset, tokenizer, "      \
-    "batch_size, pad_token_id, model_seqlen, model_name_or_path, model_file_base_name, block_name_to_quantize, "    \
-    "module_name_preceding_first_block, modules_in_block_to_quantize, cache_block_outputs, max_input_length, "      \
-    "backend, use_cuda_fp16, use_exllama, disable_exllama, exllama_config, " AUTOROUND_KEYS
+#define GPTQ_KEYS                                                                                                      \
+    "quant_method, bits, group_size, format, checkpoint_format, pack_dtype, desc_act, dynamic, method, sym, lm_head, " \
+    "meta, damp_percent, damp_auto_increment, true_sequential, static_groups, act_group_aware, dataset, tokenizer, "   \
+    "batch_size, pad_token_id, model_seqlen, model_name_or_path, model_file_base_name, block_name_to_quantize, "       \
+    "module_name_preceding_first_block, modules_in_block_to_quantize, cache_block_outputs, max_input_length, "         \
+    "pack_impl, backend, use_cuda_fp16, use_exllama, disable_exllama, exllama_config, " AUTOROUND_KEYS
+
+/* A pattern that starts with "-:" names layers that were left alone. Any other gives layers their own settings. */
+static bool read_dynamic(const nfi_llm_settings *s) {
+    static const nfi_llm_unsupported overrides = {"dynamic", "false", "layers with settings of their own"};
+    json_t *patterns = nfi_llm_member(s->root, "dynamic");
+    void *item = json_object_iter(patterns);
+    while (item && strncmp(json_object_iter_key(item), "-:", 2) == 0)
+        item = json_object_iter_next(patterns, item);
+    return (json_is_object(patterns) && !item) || nfi_llm_refuse_unsupported(s, &overrides, 1);
+}
 
 static bool read_integers(const nfi_llm_settings *s, nfi_quant_rule *rule) {
     static const nfi_llm_unsupported inputs = {"act_bits", "16", "inputs that are rounded in GPTQ or AWQ"};
@@ -110,7 +122,7 @@ static bool read_integers(const nfi_llm_settings *s, nfi_quant_rule *rule) {
     const bool ok = nfi_quant_read_bits(s, "bits", &bits) && nfi_quant_read_group_size(s, &rule->block_columns) &&
                     nfi_quant_allow(s, "pack_dtype", "int32") &&
                     nfi_quant_allow(s, "data_type", "int, int_sym, int_asym") &&
-                    nfi_llm_refuse_unsupported(s, &inputs, 1);
+                    nfi_llm_refuse_unsupported(s, &inputs, 1) && read_dynamic(s);
     rule->format = bits == 4 ? NF_QUANT_INT4 : NF_QUANT_INT8;
     return ok;
 }
@@ -124,11 +136,13 @@ static bool read_gptq(const nfi_llm_settings *s, nfi_quant_scheme *scheme) {
     return ok;
 }
 
-/* The version gemm stores zero points whatever "zero_point" says. */
+/* The version gemm stores zero points whatever "zero_point" says. These backends all read it. */
 static bool read_awq(const nfi_llm_settings *s, nfi_quant_scheme *scheme) {
+    static const char backends[] = "auto, autoawq, auto_trainable, machete, marlin, exllama_v1, exllama_v2, gemm, "
+                                   "gemm_triton, torch_awq, torch_fused_awq";
     return nfi_llm_refuse_unsupported(s, &(nfi_llm_unsupported){"bits", "4", "AWQ of other than 4 bits"}, 1) &&
            nfi_quant_allow(s, "version", "gemm") && nfi_quant_allow(s, "format", "gemm") &&
-           nfi_quant_allow(s, "checkpoint_format", "gemm") && nfi_quant_allow(s, "backend", "auto, autoawq") &&
+           nfi_quant_allow(s, "checkpoint_format", "gemm") && nfi_quant_allow(s, "backend", backends) &&
            read_integers(s, scheme->rules) &&
            nfi_quant_only_keys(s, GPTQ_KEYS ", version, zero_point, modules_to_not_convert, do_fuse, "
                                             "fuse_max_seq_len, modules_to_fuse");

@@ -23,6 +23,9 @@ static void expect_refusal(nf_ctx *c, const char *text) {
 /* clang-format off */
 static const published_format gptq = {
     "llama", JSON({"quant_method": "gptq", "group_size": 16, "desc_act": true}), GPTQ, 4, 1, 16, .ordered = true};
+static const published_format awq = {
+    "llama", JSON({"quant_method": "awq", "group_size": 16, "backend": "torch_awq", "pack_impl": "cpu"}),
+    AWQ, 4, .block_rows = 1, 16};
 static const published_format words = {
     "llama", GROUP("weights": {"num_bits": 4, "group_size": 16}), WORDS, 4, .block_rows = 1, 16};
 static const published_format blocks = {
@@ -42,6 +45,8 @@ static const char *const bad_schemes[][2] = {
     {JSON({"quant_method": "gptq", "is_marlin_format": true}), "\"is_marlin_format\" is true"},
     {JSON({"quant_method": "gptq", "rotation": "hadamard"}), "\"rotation\" is \"hadamard\""},
     {JSON({"quant_method": "gptq", "dynamic": {"+:.*": {"bits": 8}}}), "\"dynamic\" is"},
+    {JSON({"quant_method": "awq", "dynamic": {"-:a": {}, "b": {"group_size": 8}}}), "settings of their own"},
+    {JSON({"quant_method": "gptq", "dynamic": true}), "\"dynamic\" is true"},
     {JSON({"quant_method": "gptq", "pack_dtype": "int16"}), "\"pack_dtype\" is \"int16\""},
     {JSON({"quant_method": "gptq", "data_type": "mx_fp"}), "\"data_type\" is \"mx_fp\""},
     {JSON({"quant_method": "gptq", "act_bits": 4}), "\"act_bits\" is 4"},
@@ -90,6 +95,8 @@ static void another_scheme_is_refused_by_name(void **state) {
     }
     write_published(&blocks);
     expect_refusal(*state, "fits two of the \"config_groups\", whose blocks differ");
+    write_published_config("llama", "{\"quant_method\": \"fp8\", \"activation_scheme\": \"dynamic\"}");
+    expect_refusal(*state, "no support for the method fp8 without blocks");
 }
 
 static void a_damaged_layer_is_refused(void **state) {
@@ -126,8 +133,12 @@ static void what_changes_nothing_is_allowed(void **state) {
     nf_llm_model_free(load_tiny_model(c, "model", NF_F32));
     /* clang-format off */
     write_published_config("llama", JSON({"quant_method": "gptq", "group_size": 16, "provider": "auto-round",
-                                          "data_type": "int", "act_bits": 16, "iters": 1000, "amp": true}));
+                                          "data_type": "int", "act_bits": 16, "iters": 1000, "amp": true,
+                                          "pack_impl": "cpu", "dynamic": {"-:.*router.*": {}, "-:lm_head": {}}}));
     /* clang-format on */
+    nf_llm_model_free(load_tiny_model(c, "model", NF_F32));
+
+    write_published(&awq);
     nf_llm_model_free(load_tiny_model(c, "model", NF_F32));
 
     write_published(&words);
