@@ -318,6 +318,45 @@ def test_draws_are_not_folded(device: str, path: Path) -> None:
     assert draws[0] == draws[1] != draws[2]
 
 
+# ---- Checkpoints ----
+
+
+def layered(heads: int = 2, spelled: int = 2, dilation: int = 1, window: int = 3, groups: int = 2, **block: Any) -> Any:
+    def forward(self: Any, x: Any) -> Any:
+        tokens = self.block(self.stem(x).flatten(2).mT)
+        return self.attention(tokens, tokens, tokens)[0]
+
+    conv, pool = nn.Conv2d(1, 8, 3, padding=dilation, dilation=dilation), nn.MaxPool2d(window, 1, window // 2)
+    return module(
+        forward,
+        stem=nn.Sequential(conv, nn.BatchNorm2d(8), nn.GroupNorm(groups, 8), pool),
+        block=nn.TransformerEncoderLayer(8, heads, 8, batch_first=True, **block),
+        attention=nn.MultiheadAttention(8, spelled, 0.1, batch_first=True),
+    )
+
+
+def test_a_checkpoint_refuses_a_model_whose_layers_have_other_settings(path: Path) -> None:
+    checkpoint, x = path.with_name("run.safetensors"), torch.ones(2, 1, 3, 3)
+    saved = nf.ExportedModel(save(path, layered(), x))
+    nf.save_checkpoint(checkpoint, saved)
+    for settings, words in [
+        ({"heads": 4}, "attention head_size=2"),
+        ({"spelled": 1}, "attention head_size=8"),
+        ({"dilation": 2}, "conv padding=2 dilation=2"),
+        ({"window": 5}, "max_pool window=5"),
+        ({"groups": 4}, "group_norm .* groups=4"),
+        ({"activation": "gelu"}, "gelu"),
+        ({"norm_first": True}, "layer_norm"),
+        ({"layer_norm_eps": 1e-3}, "layer_norm eps=1.00000e-03"),
+    ]:
+        other = nf.ExportedModel(save(path, layered(**settings), x))
+        with pytest.raises(errors.ArgumentError, match=f'but "{words}'):
+            nf.load_checkpoint(checkpoint, other)
+    alike = nf.ExportedModel(save(path, layered(dropout=0.3).eval(), torch.ones(1, 1, 4, 5)))
+    nf.load_checkpoint(checkpoint, alike)
+    assert all(x.equal(y) for x, y in zip(alike.parameters(), saved.parameters(), strict=True))
+
+
 # ---- Signatures ----
 
 Pair = namedtuple("Pair", "left right")

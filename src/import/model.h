@@ -40,6 +40,10 @@ void nfi_load_weights(nf_ctx *c, nf_module *root, nfi_model *model, nfi_zip *zip
 /* The dtype that the float weights were converted to, or 0 if they have the file's. */
 nf_dtype nfi_converted_dtype(const nfi_model *model);
 
+/* ---- describe.c ---- */
+
+void nfi_describe_model(const nf_module *module, FILE *out);
+
 /* ---- inputs.c ---- */
 
 /* Checks their dtypes, and that the model may write those that it does. */

@@ -112,7 +112,7 @@ static nf_tensor *forward(nf_ctx *c, const nf_module *m, nf_tensor *x) {
     return y;
 }
 
-const nfi_layer_kind nfi_model_kind = {"exported model", forward, NULL};
+const nfi_layer_kind nfi_model_kind = {"exported model", forward, nfi_describe_model};
 
 nfi_model *nfi_model_of(const nf_module *module) {
     return nfi_object_is_live(module) && module->kind == &nfi_model_kind ? (nfi_model *)module->settings : NULL;
