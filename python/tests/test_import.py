@@ -134,6 +134,54 @@ def test_writes_pass_through_a_dropout_that_is_off(device: str, path: Path) -> N
     assert_follows(nf.ExportedModel(save(path, model, x, device=device), device=device), model, device, x)
 
 
+def off(x: Any) -> Any:
+    return F.dropout(x, 0.5, training=False)
+
+
+CHANGES_OF_VIEW: dict[str, tuple[Callable[..., Any], str]] = {
+    "after a dropout": (lambda self, x, y: (off(y).t_(), y + 0), "another name"),
+    "before a dropout": (lambda self, x, y: (off(y), y.unsqueeze_(0)), "another name"),
+    "beside a dropout": (lambda self, x, y: (off(y), off(y).transpose_(0, 1) + 0), "another name"),
+    "of the gradient's path": (lambda self, x, y: (off(y).detach_(), y + 0), "another name"),
+    "of an input": (lambda self, x, y: off(x).t_() + y, "an input"),
+    "of a buffer": (lambda self, x, y: self.table.t_() + y, "a stored tensor"),
+    "of a buffer's rank": (lambda self, x, y: self.table.unsqueeze_(0) + y, "a stored tensor"),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES_OF_VIEW)
+def test_a_change_of_view_that_would_be_lost_is_refused(path: Path, change: str) -> None:
+    rest, words = CHANGES_OF_VIEW[change]
+    model = module(lambda self, x: rest(self, x, self.linear(x)), linear=nn.Linear(3, 3), table=torch.randn(3, 3))
+    with pytest.raises(errors.UnavailableError, match=rf"_\.default on .*{words}.*without the underscore"):
+        nf.ExportedModel(save(path, model, torch.randn(3, 3)))
+
+
+def test_other_changes_of_view_are_followed(path: Path) -> None:
+    def forward(self: Any, x: Any) -> Any:
+        y = self.linear(x)
+        row, turned = y[0], off(y).t_()
+        turned[1].add_(self.table.t_()[0, 1])
+        self.table.t_().detach_()
+        return off(turned).unsqueeze_(0) + 0, row + 0, x.new_ones(x.shape[0])
+
+    model = module(forward, linear=nn.Linear(3, 4), table=torch.randn(2, 2))
+    loaded = nf.ExportedModel(save(path, model, torch.ones(2, 3), dynamic_shapes=[{0: Dim.DYNAMIC}]))
+    assert_follows(loaded, model, "cpu", torch.randn(5, 3))
+
+
+@pytest.mark.parametrize("state", [torch.zeros(2, 3), torch.zeros(3, dtype=torch.float16)])
+def test_a_copy_that_decomposing_dropped_is_refused_where_it_mattered(path: Path, state: Any) -> None:
+    x = torch.randn(2, 3)
+    for read in lambda last: last, lambda last: last.float().sum():
+        model = module(lambda self, x, read=read: read(self.last.copy_(x[0])), last=state.clone())
+        assert_follows(nf.ExportedModel(save(path, model, x)), model, "cpu", x)
+        with pytest.raises(errors.UnavailableError, match=r'into "last"; save the result of export as it is'):
+            nf.ExportedModel(save(path, model, x, form="functional"))
+    model = module(lambda self, x: (self.last.copy_(x[0]), x + 1)[1], last=state.clone())
+    assert_follows(nf.ExportedModel(save(path, model, x, form="functional")), model, "cpu", x)
+
+
 def test_writes_pass_through_views_of_a_list(device: str, path: Path) -> None:
     def forward(self: Any, x: Any) -> Any:
         y = self.linear(x) * 1

@@ -31,7 +31,8 @@ static void refuse_unsupported(nf_ctx *c, const char *path, const nfi_program *p
             fprintf(out, "%s%s", separator, p->features[i].name);
             separator = ", ";
         }
-    fputs("; export the result of run_decompositions(), or write those parts of the model with other ops", out);
+    const char *usual = "export the result of run_decompositions(), or write those parts of the model with other ops";
+    fprintf(out, "; %s", p->remedy ? p->remedy : usual);
     const bool is_whole = !ferror(out);
     if (fclose(out) != 0 || !is_whole || !text) {
         free(text);

@@ -134,6 +134,7 @@ typedef struct {
     nfi_condition *conditions;
     nfi_feature *features; /* the ops that it uses, and whatever else is unsupported, in order of first use */
     size_t feature_count;
+    const char *remedy;  /* for what is unsupported; NULL for the usual one */
     bool is_supported;   /* else it cannot be run */
     bool is_training;    /* it drops values at random, or updates running statistics */
     bool has_false_axes; /* its types may have axes of length 1 that the tensors lack */

@@ -114,7 +114,7 @@ static nfi_step_input read_tagged(nfi_reader *r, const nfi_graph_reader *g, cons
     tag = unwrap(tag, &json);
     const char *name = name_of(tag, json, &kind), *item = item_tag(tag);
     if (name)
-        return (nfi_step_input){.slot = nfi_variable_value(r, nfi_graph_variable(r, g, name))};
+        return (nfi_step_input){.slot = nfi_variable_read(r, nfi_graph_variable(r, g, name))};
     if (!item || !json_is_array(json))
         return (nfi_step_input){.constant = read_constant(r, tag, json)};
     nfi_step_input *items = nfi_reader_alloc(r, json_array_size(json), sizeof *items);

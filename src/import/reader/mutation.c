@@ -10,12 +10,20 @@ struct nfi_variable {
     nfi_variable *base; /* NULL unless it is a view */
     const nfi_step *step;
     int result, depth;
+
+    nfi_variable
+        *first; /* of the variables that are one tensor in PyTorch, as on both sides of a dropout that is off */
+    nfi_variable
+        *latest;        /* in `first`: the result of the last op that changed that tensor's view in place, or itself */
+    nfi_variable *seen; /* what that was when this variable was made */
+    int reads;
 };
 
 nfi_variable *nfi_variable_new(nfi_reader *r, nfi_slot *slot) {
     nfi_variable *variable = nfi_reader_alloc(r, 1, sizeof *variable);
     if (variable)
-        *variable = (nfi_variable){.slot = slot, .owner = variable};
+        *variable =
+            (nfi_variable){.slot = slot, .owner = variable, .first = variable, .latest = variable, .seen = variable};
     return variable;
 }
 
@@ -89,6 +97,12 @@ const nfi_step_input *nfi_step_viewed_list(const nfi_step *step, int result) {
                                                                                                                  : NULL;
 }
 
+/* Whether PyTorch returns the operand itself, and not another tensor on its memory. */
+static bool gives_operand(const nfi_step *step, int result) {
+    return step->in_place ||
+           (step->op->traits & NFI_ATEN_SAME && !strstr(step->op->name, "detach") && !is_doubtful(step, result));
+}
+
 nfi_variable *nfi_variable_view(nfi_reader *r, nfi_variable *base, const nfi_step *step, int result) {
     nfi_variable *view = nfi_reader_alloc(r, 1, sizeof *view);
     if (!view)
@@ -104,7 +118,12 @@ nfi_variable *nfi_variable_view(nfi_reader *r, nfi_variable *base, const nfi_ste
                            .base = base,
                            .step = step,
                            .result = result,
-                           .depth = base->depth + 1};
+                           .depth = base->depth + 1,
+                           .first = gives_operand(step, result) ? base->first : view,
+                           .latest = view};
+    if (step->in_place && !strstr(step->op->name, "dropout"))
+        view->first->latest = view;
+    view->seen = view->first->latest;
     return view;
 }
 
@@ -168,6 +187,36 @@ nfi_slot *nfi_variable_value(nfi_reader *r, nfi_variable *variable) {
         variable->version = variable->owner->version;
     }
     return nfi_reader_ok(r) ? variable->slot : NULL;
+}
+
+static void refuse_change(nfi_reader *r, const nfi_variable *variable, const char *whose) {
+    const char *target = variable->first->latest->step->target;
+    nfi_reader_note(r, nfi_pool_format(&r->program->pool, r->error, "%s on %s", target, whose), false);
+    r->program->remedy = "use that op's form without the underscore";
+}
+
+/* PyTorch traces such a tensor as two, so what the file says of the other's shape, and all that follows, is wrong. */
+nfi_slot *nfi_variable_read(nfi_reader *r, nfi_variable *variable) {
+    if (!nfi_reader_ok(r))
+        return NULL;
+    if (variable->seen != variable->first->latest)
+        refuse_change(r, variable, "a tensor that is used under another name too, as across a dropout that is off");
+    variable->reads++;
+    return nfi_variable_value(r, variable);
+}
+
+int nfi_variable_reads(const nfi_variable *variable) {
+    return variable->reads;
+}
+
+void nfi_variable_check_kept(nfi_reader *r, const nfi_variable *variable) {
+    if (!nfi_reader_ok(r) || !variable || variable->latest == variable)
+        return;
+    const nfi_variable *latest = variable->latest;
+    const nfi_tensor_type *before = variable->slot->type, *after = latest->step->results[latest->result]->type;
+    if (!nfi_view_same_shape(&before->example, &after->example) || !same_strides(&before->example, &after->example) ||
+        before->offset.fixed != after->offset.fixed)
+        refuse_change(r, variable, "an input or a stored tensor");
 }
 
 static nfi_slot *emit(nfi_reader *r, nfi_step step, const nfi_step *cause, const nfi_tensor_type *type) {

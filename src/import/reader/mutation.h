@@ -24,6 +24,13 @@ nfi_variable *nfi_variable_view(nfi_reader *r, nfi_variable *base, const nfi_ste
 /* Its present value, for which steps may be emitted. */
 nfi_slot *nfi_variable_value(nfi_reader *r, nfi_variable *variable);
 
+/* The same, for a use by the graph. Notes as unsupported one that misses an in-place change of view, such as t_. */
+nfi_slot *nfi_variable_read(nfi_reader *r, nfi_variable *variable);
+int nfi_variable_reads(const nfi_variable *variable);
+
+/* Notes as unsupported an input or a stored tensor (nullable) that a run would leave with another view. */
+void nfi_variable_check_kept(nfi_reader *r, const nfi_variable *variable);
+
 /* Makes the step's first result the variable's value. */
 void nfi_variable_write(nfi_reader *r, nfi_variable *variable, const nfi_step *step);
 

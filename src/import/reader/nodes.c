@@ -155,15 +155,18 @@ static nfi_variable *result_variable(nfi_reader *r, const nfi_graph_reader *g, c
         return base ? nfi_variable_view(r, base, step, result) : NULL;
     }
     const bool is_view = nfi_step_is_view(step, result);
-    step->in_place &= !is_view && step->op != NULL;
+    step->in_place &= step->op != NULL;
     if (!is_view && !step->in_place)
         return nfi_variable_new(r, step->results[result]);
     nfi_variable *self =
         nfi_graph_variable(r, g, nfi_argument_name(argument_at(json_object_get(node, "inputs"), 0), NULL));
     if (!self)
         return NULL;
-    if (is_view)
-        return nfi_variable_view(r, self, step, result);
+    if (is_view) {
+        nfi_variable *view = nfi_variable_view(r, self, step, result);
+        step->in_place = false;
+        return view;
+    }
     if (step->result_count != 1 || !step->operands[0].slot->type || !step->results[0]->type)
         return nfi_reader_fail(r, "%.200s does not return the tensor that it writes", step->target);
     nfi_variable_write(r, self, step);

@@ -218,6 +218,7 @@ static nfi_slot *kept(nfi_slot *slot) {
 
 /* What in-place ops have left in an input, or NULL. */
 static nfi_slot *written_to(nfi_reader *r, nfi_variable *variable, const nfi_slot *first) {
+    nfi_variable_check_kept(r, variable);
     nfi_slot *last = variable ? nfi_variable_value(r, variable) : NULL;
     return last == first ? NULL : kept(last);
 }
@@ -253,6 +254,25 @@ static void read_mutation(signature *s, const json_t *spec, const json_t *result
         nfi_reader_fail(s->r, "a mutation has no tensor to write, or none to write to");
 }
 
+/* run_decompositions drops a last copy_ into a stored tensor, and gives its source to all that read the tensor after
+ * it. Where the copy would broadcast or convert, nothing tells those from the source's own readers. */
+static void check_dropped_copy(signature *s, const json_t *spec, const json_t *result) {
+    nfi_reader *r = s->r;
+    const nfi_stored *t = json_object_get(spec, "user_input_name") ? NULL : stored_of(s, spec);
+    const nfi_variable *source = t ? nfi_graph_variable(r, &s->g, nfi_argument_name(result, NULL)) : NULL;
+    if (!source || nfi_variable_reads(source) == 1)
+        return;
+    const nfi_view *value = &t->written->type->example;
+    if (value->dtype == t->layout.dtype && nfi_view_same_shape(value, &t->layout))
+        return;
+    note_unsupported(r, "the copy_ that run_decompositions() dropped, which broadcasts or converts into", t->name);
+    r->program->remedy = "save the result of export as it is";
+}
+
+static bool is_mutation(const char *tag) {
+    return is(tag, "buffer_mutation") || is(tag, "parameter_mutation") || is(tag, "user_input_mutation");
+}
+
 static void read_outputs(signature *s) {
     nfi_reader *r = s->r;
     nfi_program *p = r->program;
@@ -273,10 +293,15 @@ static void read_outputs(signature *s) {
         const char *tag = nfi_union_tag(json_array_get(s->output_specs, i), &spec);
         if (is(tag, "user_output") || is(tag, "loss_output"))
             read_result(s, json_array_get(results, i), *paths++);
-        else if (is(tag, "buffer_mutation") || is(tag, "parameter_mutation") || is(tag, "user_input_mutation"))
+        else if (is_mutation(tag))
             read_mutation(s, spec, json_array_get(results, i));
         else
             note_unsupported(r, "an output of the kind", tag);
+    }
+    for (size_t i = 0; i < json_array_size(results) && nfi_reader_ok(r); i++) {
+        const json_t *spec = NULL;
+        if (is_mutation(nfi_union_tag(json_array_get(s->output_specs, i), &spec)))
+            check_dropped_copy(s, spec, json_array_get(results, i));
     }
 }
 
