@@ -27,6 +27,12 @@ void nfi_sample_file_close(nfi_sample_file *f) {
 
 static nf_status read_npy_header(nfi_sample_file *f, nfi_npy_header *header, nfi_error *error) {
     NFI_TRY(nfi_npy_header_parse_widening(&f->file, header, error));
+    const size_t rest = f->file.size - header->data_offset - header->data_bytes;
+    if (rest > 0)
+        return nfi_fail(error, NF_ERR_FORMAT,
+                        "%s has %zu bytes after its array, as when more were appended to the file; save all the "
+                        "samples as one array",
+                        f->file.path, rest);
     f->data_offset = header->data_offset;
     f->element = header->element;
     return NF_OK;
@@ -88,10 +94,19 @@ static bool may_be_another_format(const nfi_input_file *file, int token_bytes) {
     return token_bytes != 1 || !(nfi_file_starts_with(file, "<") || nfi_file_starts_with(file, "GGUF"));
 }
 
+/* The length of a header that fits in the file, and then its first key. */
+static bool is_safetensors(const nfi_input_file *file) {
+    return file->head_size >= 10 && header_word(file, 1) == 0 && (uint32_t)header_word(file, 0) <= file->size - 8 &&
+           memcmp(file->head + 8, "{\"", 2) == 0;
+}
+
 static nf_status count_bare_tokens(nfi_sample_file *f, int token_bytes, int64_t *count, nfi_error *error) {
     const nfi_input_file *file = &f->file;
     if (may_be_another_format(file, token_bytes))
         NFI_TRY(nfi_file_refuse_lookalike(file, "a token file", error));
+    if (is_safetensors(file))
+        return nfi_fail(error, NF_ERR_FORMAT, "%s is not a token file but safetensors; save its tokens as .npy",
+                        file->path);
     if (token_bytes == 0)
         return nfi_fail(error, NF_ERR_ARGUMENT,
                         "%s has no header that gives the size of its tokens; set token_bytes to 2 for uint16, to 4 for "

@@ -72,6 +72,8 @@ static void rows_are_read_however_they_are_stored(void **state) {
     assert_error(c, first_rows(c), NF_ERR_FORMAT, "does not fit i64");
     write_npy("<f4", false, "3,", ARRAY(float, 1, 2));
     assert_error(c, first_rows(c), NF_ERR_FORMAT, "cut short");
+    write_npy("<f4", false, "2,", ARRAY(float, 1, 2, 3));
+    assert_error(c, first_rows(c), NF_ERR_FORMAT, "4 bytes after its array");
     write_npy("<f4", false, "", ARRAY(float, 1));
     assert_error(c, first_rows(c), NF_ERR_SHAPE, "[samples, ...]");
 }
@@ -110,6 +112,16 @@ static void doubtful_token_files_are_refused(void **state) {
     assert_error(c, first_windows(c, 1), NF_ERR_FORMAT, "Git LFS");
     write_text("data", "PK\x03\x04 and so on");
     assert_error(c, first_windows(c, 2), NF_ERR_FORMAT, "zip");
+    write_text("data", "\x28\xb5\x2f\xfd and so on");
+    assert_error(c, first_windows(c, 2), NF_ERR_FORMAT, "zstd");
+    write_text("data", "\3757zXZ and so on.");
+    assert_error(c, first_windows(c, 2), NF_ERR_FORMAT, "xz");
+    write_text("data", "PAR1\x15 and so on.");
+    assert_error(c, first_windows(c, 2), NF_ERR_FORMAT, "Parquet");
+    write_after("data", &(uint64_t){8}, 8, "{\"a\":{}}", 8);
+    assert_error(c, first_windows(c, 2), NF_ERR_FORMAT, "safetensors");
+    write_npy("<u2", false, "3,", ARRAY(uint16_t, 1, 2, 3, 4));
+    assert_error(c, first_windows(c, 0), NF_ERR_FORMAT, "appended");
     write_llmc(20240520, 4, ARRAY(uint16_t, 1, 2, 3));
     assert_error(c, first_windows(c, 2), NF_ERR_FORMAT, "cut short");
     write_llmc(20240520, 2, ARRAY(uint16_t, 1, 2, 3));
