@@ -1,5 +1,6 @@
 /* neuralforge serve: a model and its adapters behind OpenAI's HTTP API. */
 #include "cli/llm/commands.h"
+#include "cli/llm/stopping.h"
 #include "cli/options/options.h"
 #include "llm/base/files.h"
 
@@ -132,7 +133,8 @@ static _Atomic(nf_llm_server *) server_to_stop;
 
 static void on_signal(int number) {
     (void)number;
-    nf_llm_server_stop(server_to_stop);
+    if (!nfi_cli_signal_is_echo())
+        nf_llm_server_stop(server_to_stop);
 }
 
 static void stop_on_signals(nf_llm_server *server) {

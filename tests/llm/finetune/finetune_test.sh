@@ -52,6 +52,10 @@ mkfifo lines
 {
     read -r _
     kill -TERM $!
+    if [[ $device == cpu ]]; then # `timeout` sends it twice
+        sleep 0.01
+        kill -TERM $! 2>/dev/null || true
+    fi
     cat >/dev/null
 } <lines
 if wait $!; then fail "SIGTERM did not stop the run"; fi

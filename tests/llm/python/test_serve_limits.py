@@ -176,6 +176,7 @@ def test_a_drain_ends_with_its_time_or_a_second_signal(command: Path, root: Path
         server.process.terminate()
         if signals == 2:
             wait_until(lambda: server.ask("GET", "/health")[0] == 503)
+            time.sleep(0.3)  # one that came sooner would count with the first
             server.process.terminate()
         assert error_of(running.getresponse()) == (503, "shutting_down")
         assert server.process.wait(30) == 0
