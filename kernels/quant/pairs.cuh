@@ -101,12 +101,16 @@ template <class Value> DEVICE constexpr int cheap_place(int i, int h) {
 }
 
 template <class Value> DEVICE constexpr int cheap_exponent(int i) {
-    return is_same<Value, nibbles> ? -21 + i % 2 * 4 : is_same<Value, i8> ? -24 : 0;
+    return is_same<Value, e4m3> ? 0 : -24 + (is_same<Value, nibbles> ? i % 2 * 4 : 0);
 }
 
 template <class Value> DEVICE u32 cheap_pair(u32 word, int i) {
-    if constexpr (is_same<Value, nibbles>) { // as high as they go, since tensor cores align terms by their exponents
-        return (i < 2 ? word << 3 : word >> 5) & 15 * BOTH << (3 + i % 2 * 4);
+    if constexpr (is_same<Value, nibbles>) {
+        // Masks and shifts share a pipe that takes two cycles, so the last pair is what the third leaves of its bytes.
+        const u32 bytes = i < 2 ? word : choose_bytes(word, 0, 0x4341), low = bytes & 15 * BOTH;
+        if (i == 3)
+            return fma_pairs<f16>(low, powers_of_two<f16>(0) | NEGATIVE, bytes);
+        return i == 1 ? word & 0xf0 * BOTH : low;
     } else if constexpr (is_same<Value, i8>) {
         return mask_and_flip(word >> 8 * i, 0xff * BOTH, 0x80 * BOTH);
     } else {
